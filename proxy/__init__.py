@@ -1,0 +1,1 @@
+"""Seawall: a read-through caching proxy."""

@@ -1,0 +1,232 @@
+"""The settings of a route."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, WithJsonSchema, field_validator, model_validator
+
+from proxy.config.base import FieldPath, File, HeaderName, HeaderValue, Name, Section, beside_config
+from proxy.config.units import Count, PositiveTime, Rate, Share, Time, written
+
+PARAMETER = re.compile(r"\{(\w+)(:path)?\}")
+MAX_NOT_FOUND_TTL = 300
+
+
+def _path_pattern(path: str) -> str:
+    if not path.startswith("/") or re.search(r"[?#*\s]", path):
+        raise ValueError("must start with / and hold no query, space or *; {rest:path} matches the rest")
+    segments = path.strip("/").split("/")
+    for index, segment in enumerate(segments, start=1):
+        parameter = PARAMETER.fullmatch(segment)
+        if not parameter and ("{" in segment or "}" in segment):
+            raise ValueError(f"{segment!r} must be plain text, {{name}} or {{name:path}}, a whole segment")
+        if parameter and parameter[2] and index < len(segments):
+            raise ValueError(f"{segment} matches the rest of the path, so it must come last")
+    names = [name for name, _ in PARAMETER.findall(path)]
+    if len(set(names)) < len(names):
+        raise ValueError("names a parameter twice")
+    return path
+
+
+PathPattern = Annotated[str, AfterValidator(_path_pattern)]
+Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Tag = Annotated[str, Field(min_length=1)]
+
+
+class IdSettings(Section):
+    type: Literal["int", "uuid", "string"]
+    """The kind of id."""
+    min: int | None = None
+    """The least `int`. Unset: 0."""
+    max: int | None = None
+    """The greatest `int`. Unset: 2^64 - 1."""
+    pattern: str | None = None
+    """A regular expression that a whole `string` must match."""
+    query: str | None = None
+    """The query parameter that holds the id. Unset: the path's `{id}`, or its only parameter."""
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _fits_type(self) -> Self:
+        if self.type != "int" and (self.min is not None or self.max is not None):
+            raise ValueError("min and max need type: int")
+        if self.type != "string" and self.pattern is not None:
+            raise ValueError("pattern needs type: string")
+        if self.max is not None and (self.min or 0) > self.max:
+            raise ValueError("min is above max")
+        return self
+
+
+class ResultSettings(Section):
+    field: FieldPath
+    """The JSON field that tells how the call went."""
+    ok: list[Scalar] = Field(min_length=1)
+    """Its values for success."""
+    not_found: list[Scalar] = []
+    """Its values for an id that does not exist. Any other value is an error."""
+
+
+class CannedSettings(Section):
+    status: int = Field(200, ge=200, le=599)
+    """The status to answer with."""
+    file: File
+    """The body. Its extension decides the `Content-Type`."""
+
+
+class CreatedBySettings(Section):
+    path: PathPattern
+    """The path of the write that creates items."""
+    id_field: FieldPath
+    """The field of its JSON reply that holds the new id. Arrays on the way are followed."""
+
+
+class GateSettings(Section):
+    ids: str | None = None
+    """The URL or file of the id list. Unset: lists are pushed."""
+    headers: dict[HeaderName, HeaderValue] = {}
+    """Headers for the request to `ids`."""
+    reply: CannedSettings | None = None
+    """An answer in place of the gate's own 404."""
+    refresh: PositiveTime = written("1h")
+    """How often the list is read again."""
+    error_rate: float = Field(0.001, ge=1e-9, le=0.5)
+    """The share of absent ids that the filter lets through."""
+    complete: bool = False
+    """Says that every new id passes through the proxy or is announced to it. Only then is 404 answered."""
+    verify_rate: float = Field(20, ge=0, allow_inf_nan=False)
+    """Unknown ids checked at the origin, per second and pod."""
+
+    @field_validator("ids")
+    @classmethod
+    def _locate(cls, ids: str | None, info: ValidationInfo) -> str | None:
+        if ids is None or ids.startswith(("http://", "https://")):
+            return ids
+        return str(beside_config(ids, info))
+
+
+class WarmSettings(Section):
+    paths: File
+    """A file with one path on each line."""
+    headers: dict[HeaderName, HeaderValue] = {}
+    """The headers of the clients to warm for, as far as they are part of the key."""
+    rate: Rate = 50
+    """Origin requests per second."""
+    keep: bool = False
+    """Refreshes these paths for ever, asked for or not."""
+
+
+class BatchSettings(Section):
+    path: PathPattern
+    """The path that takes a list of ids."""
+    param: str = "ids"
+    """The query parameter that holds them, separated by commas or repeated."""
+    id_field: FieldPath | None = None
+    """The field of an item that holds its id. Unset: misses are fetched singly from the item's path."""
+    items: FieldPath | None = None
+    """The field of the envelope that holds the items. Unset: the reply's only array."""
+    max_ids: Count = Field(200, le=1000)
+    """The most ids in one request."""
+
+
+class Policy(Section):
+    """The settings that `defaults` can give to every route."""
+
+    mode: Literal["active", "shadow"] = "active"
+    """`shadow` forwards everything and counts what the route would have done."""
+    ignore_query: list[str] = []
+    """Query parameters dropped from the key and the fetch. `*` is a wildcard."""
+    allow_query: list[str] | None = None
+    """The only query parameters accepted; others get 400. Unset: any."""
+    result: ResultSettings | None = None
+    """For APIs that always answer 200 and put the outcome in the body."""
+    ttl: PositiveTime | None = None
+    """The lifetime of responses that state no freshness."""
+    override_origin: bool = False
+    """Lets `ttl` win over `max-age`, `no-cache` and `no-store`, never over `private`."""
+    jitter: Share = written("20%")
+    """What remains of a lifetime is shortened by up to this share."""
+    not_found_ttl: Time | None = None
+    """The lifetime of 404 and 410, at most 5m. Unset: the lesser of 60s and `ttl`."""
+    stale_while_revalidate: Time | None = None
+    """How long an expired entry is served while it is refreshed. Unset: what the origin allows."""
+    stale_if_error: Time | None = None
+    """How long an expired entry is served while the origin fails. Unset: what the origin allows."""
+    consistency: Literal["eventual", "strict"] = "eventual"
+    """`strict` catches up with the fleet's invalidations before each hit, and serves nothing stale."""
+    credentials: Literal["bypass", "partition", "ignore"] | None = None
+    """What to do with requests that carry credentials. Unset: `bypass` with a `ttl`, else RFC 9111."""
+    ignore_cookies: list[str] = []
+    """Cookies that are not credentials, removed from the fetch. `*` is a wildcard."""
+    ignore_headers: list[HeaderName] = []
+    """Headers dropped from the key and the fetch. `*` is a wildcard."""
+    tags: list[Tag] = []
+    """Tags of the route's entries. They may hold the path's parameters, as in `product:{id}`."""
+    invalidates: list[Tag] = []
+    """Tags purged by a write to this route."""
+    replica_lag: Time = written("0s")
+    """A value fetched within this time of an invalidation lives only until that time is over."""
+    fallback: CannedSettings | None = None
+    """The answer when the origin cannot be asked and nothing stale may be served."""
+
+    @field_validator("not_found_ttl")
+    @classmethod
+    def _short(cls, seconds: float | None) -> float | None:
+        if seconds is not None and seconds > MAX_NOT_FOUND_TTL:
+            raise ValueError("may be at most 5m: a cached 404 hides a new id for that long")
+        return seconds
+
+
+class RouteSettings(Policy):
+    name: Name
+    """Names the route in metrics, Redis keys and the admin API."""
+    path: PathPattern
+    """`{name}` matches one segment and `{name:path}` the rest. Case and a trailing slash do not matter."""
+    id: IdSettings | None = None
+    """The rule for the id. A read that breaks it gets 400."""
+    created_by: CreatedBySettings | None = None
+    """A write whose JSON reply names a new id."""
+    gate: GateSettings | Name | None = None
+    """The Bloom gate, or the name of the route whose gate this one shares."""
+    warm: WarmSettings | None = None
+    """Paths to load at start."""
+    batch: BatchSettings | None = None
+    """The origin's call for many ids at once."""
+
+    @property
+    def parameters(self) -> list[str]:
+        return [name for name, _ in PARAMETER.findall(self.path)]
+
+    @property
+    def id_parameter(self) -> str | None:
+        """The path parameter that holds the id."""
+        if self.id is None or self.id.query is not None:
+            return None
+        return self.parameters[0] if len(self.parameters) == 1 else "id"
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.id_parameter is not None and self.id_parameter not in self.parameters:
+            raise ValueError("id needs {id} in the path, or id.query")
+        for feature in ("gate", "created_by", "batch"):
+            if getattr(self, feature) is not None and self.id is None:
+                raise ValueError(f"{feature} needs an id rule, such as id: {{type: int}}")
+        if self.batch and (set(self.parameters) - {self.id_parameter} or PARAMETER.search(self.batch.path)):
+            raise ValueError("batch needs the id to be the only parameter of path, and none in batch.path")
+        if self.override_origin and self.ttl is None:
+            raise ValueError("override_origin needs a ttl")
+        if self.consistency == "strict" and (self.stale_while_revalidate or self.stale_if_error):
+            raise ValueError("consistency: strict excludes stale_while_revalidate and stale_if_error")
+        known = {*self.parameters, *(["id"] if self.id else [])}
+        for tag in (*self.tags, *self.invalidates):
+            for name, _ in PARAMETER.findall(tag):
+                if name not in known:
+                    raise ValueError(f"the tag {tag!r} uses {{{name}}}, which the path does not have")
+        return self

@@ -1,0 +1,206 @@
+"""The whole configuration. The docstrings become the JSON Schema's descriptions."""
+
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from proxy.config.base import File, Name, Section, matching
+from proxy.config.redis_url import parse_redis_url
+from proxy.config.routes import GateSettings, Policy, RouteSettings
+from proxy.config.units import Count, Listen, PositiveTime, Rate, Size, Time, written
+
+UNMATCHED = "unmatched"
+Word = Annotated[str, matching(r"[!-~]+", "visible ASCII without spaces, and not empty")]
+
+
+class AdminSettings(Section):
+    listen: Listen = "127.0.0.1:9090"
+    """The address of metrics, probes and the admin API."""
+    token: Word | None = Field(None, repr=False)
+    """The admin API's bearer token. Unset: the API is served only on a loopback address."""
+
+
+class QueueSettings(Section):
+    size: int = Field(1024, ge=0)
+    """Requests that may wait for their turn at the origin."""
+    wait: PositiveTime = written("5s")
+    """How long one may wait."""
+
+
+class BreakerSettings(Section):
+    failures: Count = 10
+    """Distinct URLs that must fail within 10 s, and be half of those tried, to open a route's breaker."""
+    slow: PositiveTime = written("10s")
+    """A call that takes longer counts as a failure."""
+    cooldown: PositiveTime = written("5s")
+    """How long an open breaker waits before it lets a probe through."""
+
+
+class OriginSettings(Section):
+    url: str
+    """The API's scheme, host and port."""
+    host: Word | None = None
+    """Sent as `Host`. Unset: the client's `Host` is passed on and is part of the key."""
+    ca_file: File | None = None
+    """The certificates that vouch for an https origin. Unset: the system's."""
+    timeout: PositiveTime = written("30s")
+    """The deadline for a response's head, and for a whole cache fill."""
+    max_concurrency: Count = 32
+    """Cache fills, and reads on configured routes, that one pod has at the origin at once."""
+    max_rate: Rate | None = None
+    """The same requests, per second."""
+    queue: QueueSettings = QueueSettings()
+    breaker: BreakerSettings = BreakerSettings()
+    slow: PositiveTime = written("1s")
+    """A request that takes longer counts in `seawall_origin_slow_requests_total`."""
+
+    @field_validator("url")
+    @classmethod
+    def _scheme_and_authority(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("must be a URL such as http://127.0.0.1:8000")
+        if parts.path.strip("/") or parts.query or parts.fragment or "@" in parts.netloc:
+            raise ValueError("must hold only scheme, host and port: paths are passed on unchanged")
+        return url.rstrip("/")
+
+
+class MemorySettings(Section):
+    size: Size = written("128MiB")
+    """The memory cache, bookkeeping included."""
+    max_entry: Size = written("1MiB")
+    """Larger bodies are streamed through and not stored."""
+    ttl: PositiveTime = written("30s")
+    """The longest trust in a local copy while Redis is unreachable."""
+    buffers: Size = written("32MiB")
+    """Bytes held for fills in progress, and as many again for clients that read slowly."""
+
+
+class RedisSettings(Section):
+    url: str = Field(repr=False)
+    """`redis://`, `unix://`, `redis+cluster://` or `redis+sentinel://`; `rediss` for TLS."""
+    namespace: Name
+    """Starts every key, so that two services never share entries."""
+    timeout: PositiveTime = written("250ms")
+    """The most that a failing Redis costs a request."""
+    ca_file: File | None = None
+    """The certificates that vouch for the servers. Unset: the system's."""
+    cert_file: File | None = None
+    """A client certificate, for servers that ask for one."""
+    key_file: File | None = None
+    """Its private key."""
+    sentinel_username: str | None = None
+    """The user for the Sentinels, when it is not the URL's."""
+    sentinel_password: str | None = Field(None, repr=False)
+    """The password for the Sentinels, when it is not the URL's."""
+    log_size: int = Field(100_000, ge=100)
+    """Records kept in the change log. An entry in Redis that is older than all of them is a miss."""
+
+    @field_validator("url")
+    @classmethod
+    def _parses(cls, url: str) -> str:
+        parse_redis_url(url)
+        return url
+
+
+class CacheSettings(Section):
+    enabled: bool = True
+    """False forwards every request, without id validation or the gate. The limiter stays on."""
+    version: Name | None = None
+    """Keeps these pods' entries apart from other versions'. Invalidations and gates stay shared."""
+
+
+class LimitSettings(Section):
+    connections: Count = 10_000
+    """Open client connections."""
+    waiters: Count = 10_000
+    """Requests that wait for one fetch."""
+    head_timeout: PositiveTime = written("30s")
+    """The time a client has to send a request's head."""
+    stall_timeout: PositiveTime = written("60s")
+    """How long a client may leave a request body unfinished, or a response unread, without progress."""
+    idle_timeout: PositiveTime = written("1h")
+    """How long a connection is kept between requests."""
+
+
+class DrainSettings(Section):
+    delay: Time = written("2s")
+    """How long new connections are still accepted after SIGTERM."""
+    timeout: PositiveTime = written("25s")
+    """How long after SIGTERM requests may still run."""
+
+
+class LogSettings(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe messages written."""
+    access: bool = False
+    """Writes a line for each request."""
+
+
+class Settings(Section):
+    listen: Listen = "127.0.0.1:8080"
+    """The address that clients call."""
+    admin: AdminSettings = AdminSettings()
+    origin: OriginSettings
+    memory: MemorySettings = MemorySettings()
+    redis: RedisSettings | None = None
+    """Makes the pods one cache. Unset: everything works inside the one process."""
+    cache: CacheSettings = CacheSettings()
+    limits: LimitSettings = LimitSettings()
+    drain: DrainSettings = DrainSettings()
+    log: LogSettings = LogSettings()
+    ready_timeout: Time = written("30s")
+    """The longest that readiness waits for gates and warm-up."""
+    hit_lane: bool = True
+    """False sends memory hits through the general path too, which helps to isolate a fault."""
+    defaults: Policy = Policy()
+    """Route settings for every route."""
+    routes: list[RouteSettings] = []
+    """The first match wins. Unmatched requests follow the origin's headers alone."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_defaults(cls, raw: Any) -> Any:
+        if not isinstance(raw, dict):
+            return raw
+        defaults, routes = raw.get("defaults"), raw.get("routes")
+        if not (isinstance(defaults, dict) and isinstance(routes, list)):
+            return raw
+        return raw | {"routes": [_with_defaults(route, defaults) for route in routes]}
+
+    @field_validator("routes")
+    @classmethod
+    def _routes_agree(cls, routes: list[RouteSettings]) -> list[RouteSettings]:
+        named: dict[str, RouteSettings] = {}
+        for route in routes:
+            if route.name == UNMATCHED:
+                raise ValueError(f"the name {UNMATCHED!r} is kept for requests that match no route")
+            if named.setdefault(route.name, route) is not route:
+                raise ValueError(f"two routes are named {route.name!r}")
+        for route in routes:
+            if isinstance(route.gate, str):
+                owner = named.get(route.gate)
+                if owner is None or not isinstance(owner.gate, GateSettings):
+                    raise ValueError(f"{route.name!r} shares the gate of {route.gate!r}, which defines none")
+                if owner.id and route.id and owner.id.type != route.id.type:
+                    raise ValueError(f"{route.name!r} shares the gate of {route.gate!r} but not its id type")
+        return routes
+
+    @model_validator(mode="after")
+    def _ports_differ(self) -> Self:
+        if self.listen == self.admin.listen and not self.listen.endswith(":0"):
+            raise ValueError("listen and admin.listen must differ")
+        return self
+
+
+def _with_defaults(route: Any, defaults: dict[str, Any]) -> Any:
+    if not isinstance(route, dict):
+        return route
+    strict = (defaults | route).get("consistency") == "strict"
+    inherited = {
+        key: value
+        for key, value in defaults.items()
+        if key in Policy.model_fields and not (strict and key.startswith("stale_"))
+    }
+    return inherited | route

@@ -1,0 +1,1 @@
+"""The servers: public port, hit lane and admin API."""

@@ -1,0 +1,1 @@
+"""The Bloom gate: filters, id lists and rebuilds."""

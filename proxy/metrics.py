@@ -1,0 +1,187 @@
+"""Every metric. Counts are plain integers, turned into Prometheus families only when scraped."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import NamedTuple, get_args
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from proxy.clock import Clock
+from proxy.model import Outcome
+
+Labels = tuple[str, ...]
+Reading = Callable[[], float | Mapping[Labels, float]]
+
+BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+WINDOW = 60
+HITS: tuple[Outcome, ...] = ("memory_hit", "redis_hit", "stale", "coalesced")
+
+
+class Spec(NamedTuple):
+    kind: str
+    help: str
+    labels: Labels = ()
+
+
+_ROUTE, _GATE = ("route",), ("gate",)
+CATALOGUE = {
+    "requests_total": Spec("counter", "Client requests, each counted once.", ("route", "outcome")),
+    "request_duration_seconds": Spec("histogram", "Time until a client's answer begins.", _ROUTE),
+    "not_found_hits_total": Spec("counter", "Cached 404s served.", _ROUTE),
+    "hit_ratio": Spec("gauge", "Share of the last minute's cacheable reads that caused no fetch."),
+    "not_found_ratio": Spec("gauge", "Share of the last minute's cacheable reads that were cached 404s."),
+    "hottest_key_share": Spec("gauge", "Share of recent cacheable reads that asked for the hottest URL."),
+    "origin_requests_total": Spec("counter", "Requests sent to the origin.", ("route", "code")),
+    "origin_qps": Spec("gauge", "Origin requests per second over the last minute."),
+    "origin_duration_seconds": Spec("histogram", "Time until the origin's response head.", _ROUTE),
+    "origin_slow_requests_total": Spec("counter", "Origin requests slower than origin.slow.", _ROUTE),
+    "origin_in_flight": Spec("gauge", "Limited requests now at the origin."),
+    "origin_concurrency_limit": Spec("gauge", "The setting origin.max_concurrency."),
+    "queue_length": Spec("gauge", "Requests waiting for their turn at the origin."),
+    "breaker_open": Spec("gauge", "1 while a route's breaker is open or probing.", _ROUTE),
+    "flights": Spec("gauge", "Keys being loaded."),
+    "refreshes_total": Spec("counter", "Background refreshes begun.", _ROUTE),
+    "memory_bytes": Spec("gauge", "Bytes in the memory cache, bookkeeping included."),
+    "memory_limit_bytes": Spec("gauge", "The setting memory.size."),
+    "memory_entries": Spec("gauge", "Entries in the memory cache."),
+    "memory_evictions_total": Spec("counter", "Entries evicted to make room."),
+    "buffered_bytes": Spec("gauge", "Bytes held for fills and for slow readers.", ("use",)),
+    "connections": Spec("gauge", "Open client connections."),
+    "connections_dropped_total": Spec("counter", "Client connections ended at a limit.", ("reason",)),
+    "invalidations_total": Spec("counter", "Invalidations that this pod issued."),
+    "invalidations_pending": Spec("gauge", "Changes that have not reached Redis yet."),
+    "invalidation_lag_seconds": Spec("histogram", "Time from an invalidation to its arrival from Redis."),
+    "redis_up": Spec("gauge", "1 while this pod follows the change log. Absent without Redis."),
+    "redis_errors_total": Spec("counter", "Failed Redis calls.", ("kind",)),
+    "redis_epochs_total": Spec("counter", "Times that the change log was lost or had a gap."),
+    "pods_silent": Spec("gauge", "Pods that stopped reporting to Redis without saying goodbye."),
+    "leases_total": Spec("counter", "Rebuild leases acquired or waited for.", ("result",)),
+    "leases_held": Spec("gauge", "Leases that this pod holds."),
+    "gate_ready": Spec("gauge", "1 once a gate has a filter.", _GATE),
+    "gate_current": Spec("gauge", "1 while a gate's filter is known to lack no id.", _GATE),
+    "gate_ids": Spec("gauge", "Ids in a gate.", _GATE),
+    "gate_bytes": Spec("gauge", "Size of a gate's filter.", _GATE),
+    "gate_fill_ratio": Spec("gauge", "Ids in a gate over its capacity.", _GATE),
+    "gate_error_rate": Spec("gauge", "Expected share of absent ids that pass a gate.", _GATE),
+    "gate_age_seconds": Spec("gauge", "Time since a gate's list was read.", _GATE),
+    "gate_refresh_seconds": Spec("gauge", "The setting gate.refresh.", _GATE),
+    "gate_verifications_total": Spec("counter", "Unknown ids let through to be checked.", _GATE),
+    "gate_missing_ids_total": Spec("counter", "Ids that exist although the list lacked them.", _GATE),
+    "gate_builds_total": Spec("counter", "Filters built by this pod, ok or failed.", ("gate", "result")),
+    "shadow_total": Spec("counter", "What a shadow route would have done.", ("route", "result")),
+    "cache_enabled": Spec("gauge", "0 while the kill switch is thrown."),
+    "config_reloads_total": Spec("counter", "Reloads, ok or failed.", ("result",)),
+}
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self.counts = [0] * (len(BUCKETS) + 1)
+        self.sum = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.sum += seconds
+
+
+class _Totals(NamedTuple):
+    at: float
+    hits: int
+    misses: int
+    not_found: int
+    origin: int
+
+
+class Metrics(Collector):
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.requests: dict[str, dict[Outcome, int]] = defaultdict(lambda: dict.fromkeys(get_args(Outcome), 0))
+        self.not_found_hits: dict[str, int] = defaultdict(int)
+        self._counters: dict[str, Counter[Labels]] = defaultdict(Counter)
+        self._histograms: dict[str, dict[Labels, Histogram]] = defaultdict(lambda: defaultdict(Histogram))
+        self._history = deque([self._totals()], maxlen=2 * WINDOW)
+        self._readings: dict[str, Reading] = {
+            "requests_total": lambda: {
+                (route, outcome): count
+                for route, outcomes in self.requests.items()
+                for outcome, count in outcomes.items()
+            },
+            "not_found_hits_total": lambda: {(route,): self.not_found_hits[route] for route in self.requests},
+            "hit_ratio": lambda: self._share_of_reads("hits"),
+            "not_found_ratio": lambda: self._share_of_reads("not_found"),
+            "origin_qps": self._origin_qps,
+        }
+
+    def count(self, name: str, *labels: str, by: int = 1) -> None:
+        self._counters[name][labels] += by
+
+    def observe(self, name: str, seconds: float, *labels: str) -> None:
+        self._histograms[name][labels].observe(seconds)
+
+    def watch(self, name: str, reading: Reading) -> None:
+        self._readings[name] = reading
+
+    def declare_routes(self, routes: Iterable[str]) -> None:
+        """Starts the series at zero, since `rate()` misses the first step of one that appears later."""
+        for route in routes:
+            self.requests[route]["miss"] += 0
+            self.count("origin_requests_total", route, "200", by=0)
+            self.count("origin_slow_requests_total", route, by=0)
+
+    def tick(self) -> None:
+        """Keeps the totals that the last-minute gauges start from. Call it once a second."""
+        self._history.append(self._totals())
+
+    def _totals(self) -> _Totals:
+        routes = self.requests.values()
+        return _Totals(
+            at=self._clock(),
+            hits=sum(outcomes[outcome] for outcomes in routes for outcome in HITS),
+            misses=sum(outcomes["miss"] for outcomes in routes),
+            not_found=sum(self.not_found_hits.values()),
+            origin=self._counters["origin_requests_total"].total(),
+        )
+
+    def _last_minute(self) -> _Totals:
+        now = self._totals()
+        while len(self._history) > 1 and self._history[1].at <= now.at - WINDOW:
+            self._history.popleft()
+        return _Totals._make(new - old for new, old in zip(now, self._history[0], strict=True))
+
+    def _share_of_reads(self, part: str) -> float:
+        recent = self._last_minute()
+        return float(getattr(recent, part) / max(1, recent.hits + recent.misses))
+
+    def _origin_qps(self) -> float:
+        recent = self._last_minute()
+        return recent.origin / max(1, recent.at)
+
+    def collect(self) -> Iterator[Metric]:
+        for name, spec in CATALOGUE.items():
+            if spec.kind == "histogram":
+                yield self._histogram_family(name, spec)
+                continue
+            family_type = CounterMetricFamily if spec.kind == "counter" else GaugeMetricFamily
+            family = family_type(f"seawall_{name}", spec.help, labels=spec.labels)
+            value = self._readings[name]() if name in self._readings else self._counters[name]
+            for labels, number in value.items() if isinstance(value, Mapping) else [((), value)]:
+                family.add_metric(labels, number)
+            yield family
+
+    def _histogram_family(self, name: str, spec: Spec) -> Metric:
+        histograms = self._histograms[name]
+        if name == "request_duration_seconds":
+            # Answers from the hit lane take microseconds and are not timed: they belong in the first bucket.
+            for route, outcomes in self.requests.items():
+                if total := sum(outcomes.values()):
+                    counts = histograms[route,].counts
+                    counts[0] += total - sum(counts)
+        family = HistogramMetricFamily(f"seawall_{name}", spec.help, labels=spec.labels)
+        bounds = [*(str(float(bound)) for bound in BUCKETS), "+Inf"]
+        for labels, histogram in histograms.items():
+            buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
+            family.add_metric(labels, buckets, histogram.sum)
+        return family

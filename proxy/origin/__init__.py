@@ -1,0 +1,1 @@
+"""The way to the origin, and the limits on it."""

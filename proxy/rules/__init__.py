@@ -1,0 +1,1 @@
+"""Caching rules without I/O. Time is passed in."""

@@ -1,0 +1,96 @@
+"""The process that builds a filter.
+
+It reads a list from standard input. It writes one JSON line, which is either the reason for refusing the
+list or a filter's header, and then that filter's chunks.
+"""
+
+import asyncio
+import io
+import operator
+import os
+import signal
+import sys
+import zlib
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain, islice
+
+import msgspec
+
+from proxy.config.routes import IdSettings
+from proxy.gate.filter import Filter, fingerprint
+from proxy.gate.lists import ListError, read_ids
+
+NICENESS = 10
+
+_BATCH = 4096
+
+
+class Spool:
+    """Holds a list in little memory until its length, and so the filter's size, is known.
+
+    Integers are kept as compressed gaps, which is next to nothing for serial ids. Others take 8 bytes each.
+    """
+
+    def __init__(self, numeric: bool) -> None:
+        self.count = 0
+        self.highest: int | None = None
+        self._numeric = numeric
+        self._batches: list[bytes] = []
+
+    def extend(self, ids: list[bytes]) -> None:
+        self.count += len(ids)
+        if not self._numeric:
+            self._batches.append(array("Q", map(fingerprint, ids)).tobytes())
+            return
+        numbers = sorted(map(int, ids))
+        self.highest = numbers[-1] if self.highest is None else max(self.highest, numbers[-1])
+        gaps = map(operator.sub, numbers, chain([0], numbers))
+        self._batches.append(zlib.compress(b" ".join([b"%d" % gap for gap in gaps]), level=1))
+
+    def drain(self) -> Iterator[Sequence[int]]:
+        """The ids' fingerprints, in batches."""
+        while self._batches:
+            batch = self._batches.pop()
+            if self._numeric:
+                numbers = accumulate(map(int, zlib.decompress(batch).split()))
+                yield [fingerprint(b"%d" % number) for number in numbers]
+            else:
+                yield array("Q", batch)
+
+
+def build(stream: io.BufferedReader, settings: IdSettings, error_rate: float) -> Filter:
+    parent = os.getppid()
+    numeric = settings.type == "int"
+    spool = Spool(numeric)
+    ids = read_ids(stream, settings)
+    while batch := list(islice(ids, _BATCH)):
+        spool.extend(batch)
+    built = Filter.sized_for(spool.count, error_rate, numeric=numeric)
+    built.highest = spool.highest
+    for fingerprints in spool.drain():
+        if os.getppid() != parent:
+            sys.exit("the proxy that asked for this filter is gone")
+        built.add_fingerprints(fingerprints)
+    return built
+
+
+async def _discard(index: int, chunk: bytes) -> None:
+    """The header has to go first, and its checksum takes a pass over the chunks."""
+
+
+def main(id_settings: str, error_rate: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the proxy too, which ends this process
+    os.nice(NICENESS)
+    with open(sys.stdin.fileno(), "rb") as stream, open(sys.stdout.fileno(), "wb") as output:
+        try:
+            built = build(stream, IdSettings.model_validate_json(id_settings), float(error_rate))
+        except ListError as error:
+            output.write(msgspec.json.encode(str(error)) + b"\n")
+        else:
+            output.write(msgspec.json.encode(asyncio.run(built.export(_discard))) + b"\n")
+            output.writelines(built.surrender())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -30,6 +30,7 @@ _ROWS_THAT_PROVE_A_HABIT = 10_000
 
 _QUOTED = re.compile(rb'"((?:[^"]|"")*)"')
 _SEPARATOR = re.compile(rb"[,;|\t]")
+_EMPTY_COLUMNS = b",; \t"  # a spreadsheet also exports cells that were only formatted
 _COLUMN_NAME = re.compile(r"(?:[^\W\d]|[?#])(?:[^\W\d]|[ .?#()/-])*\d?")
 _ID_COLUMN_NAME = re.compile(rb"(?:.*[ _.])?(?:uu|gu)?ids?", re.IGNORECASE)
 _PSQL_RULE = re.compile(rb"-{3,}")
@@ -196,7 +197,7 @@ def _mysql_cells(lines: Iterator[Line]) -> Iterator[Line]:
             borders += 1
         elif borders == 1 and line.startswith(b"| ") and line.endswith(b" |"):
             rows += 1
-            yield number, line[2:-2].rstrip()
+            yield number, line[2:-2].strip()
         else:
             raise ListError(f"line {number}: {_show(line)} is not a row of mysql's table")
     if borders < 2:
@@ -223,7 +224,7 @@ class _Column:
 
     def is_header(self, line: bytes) -> bool:
         """A first line that could be an id is taken for one."""
-        name = _unwrap(line)
+        name = _unwrap(line.rstrip(_EMPTY_COLUMNS))
         if self._canonical(name) is not None or self._canonical(line) is not None:
             return False
         return _COLUMN_NAME.fullmatch(name.decode(errors="replace")) is not None
@@ -231,8 +232,10 @@ class _Column:
     def bare_ids(self, cells: Iterable[Line]) -> Iterator[bytes]:
         """Cells of a drawn table, which quotes nothing."""
         for number, cell in cells:
-            if cell:
-                yield self._canonical(cell) or self._canonical(cell.strip()) or self.refuse(number, cell)
+            if b" | " in cell:
+                raise ListError(f"line {number}: {_show(cell)} has several columns")
+            if cell.strip():  # numbers are aligned to the right, and spaces may belong to a text id
+                yield from self._valid({cell, cell.strip()}) or self.refuse(number, cell)
 
     def written_ids(self, cells: Iterable[Line]) -> Iterator[bytes]:
         """Cells that their writer may have quoted or padded."""
@@ -251,7 +254,7 @@ class _Column:
         for number, cell in cells:
             if (id := canonical(cell)) is not None:
                 yield id
-            elif value := _unwrap(cell):
+            elif value := _unwrap(cell.rstrip(_EMPTY_COLUMNS)):
                 yield canonical(value) or self.refuse(number, cell)
 
     def _text_ids(self, cells: Iterable[Line]) -> Iterator[bytes]:
@@ -262,8 +265,7 @@ class _Column:
             value = _unwrap(cell)
             if not value:
                 continue
-            self._expect_one_column(number, cell)
-            readings = [value]
+            readings = [value, *self._columns(number, cell)]
             if value != cell:
                 if not all_wrapped:
                     readings += _wrapped_readings(cell)
@@ -271,20 +273,26 @@ class _Column:
                     in_doubt += _wrapped_readings(cell)
             elif all_wrapped and row:  # a header is often left bare
                 all_wrapped = False
-                yield from filter(None, map(self._canonical, in_doubt))
+                yield from self._valid(in_doubt)
             if b"\\\\" in cell:  # mysql and COPY double a backslash
                 readings.append(cell.replace(b"\\\\", b"\\"))
-            ids = [id for id in map(self._canonical, readings) if id]
-            yield from ids or [self._canonical(cell) or self.refuse(number, cell)]
+            yield from self._valid(readings) or self._valid([cell]) or self.refuse(number, cell)
         if all_wrapped and row < _ROWS_THAT_SHOW_A_HABIT:
-            yield from filter(None, map(self._canonical, in_doubt))
+            yield from self._valid(in_doubt)
 
-    def _expect_one_column(self, number: int, cell: bytes) -> None:
-        if self._settings.pattern is None and _SEPARATOR.search(cell) and not _QUOTED.fullmatch(cell.strip()):
+    def _columns(self, number: int, cell: bytes) -> list[bytes]:
+        """The parts of a line with separators, in case the pattern that calls it one id is too loose."""
+        if not _SEPARATOR.search(cell.strip()) or _QUOTED.fullmatch(cell.strip()):
+            return []
+        if self._settings.pattern is None or self._canonical(cell.strip()) is None:
             raise ListError(
                 f"line {number}: {_show(cell)} looks like several columns; if it is one id, "
-                "quote it, send a JSON array or set id.pattern"
+                "quote it, send a JSON array or allow it in id.pattern"
             )
+        return [_unwrap(part) for part in _SEPARATOR.split(cell)]
+
+    def _valid(self, readings: Iterable[bytes]) -> list[bytes]:
+        return [id for id in map(self._canonical, readings) if id]
 
 
 def _unwrap(cell: bytes) -> bytes:

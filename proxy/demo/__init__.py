@@ -1,0 +1,1 @@
+"""A sample shop, and the three failures that `seawall demo` runs against it."""

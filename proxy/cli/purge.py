@@ -1,0 +1,51 @@
+"""`seawall purge`: invalidates paths, tags or everything."""
+
+import sys
+
+import click
+
+from proxy.cli.admin_client import AdminClient, in_batches, with_admin_client
+from proxy.cli.admin_output import counted
+from proxy.rules.path_lists import parse_path, parse_paths
+
+
+@click.command("purge")
+@click.argument("arguments", nargs=-1, metavar="[PATH]...")
+@click.option(
+    "--tag", "tags", multiple=True, metavar="TAG", help="Purge the entries with this tag. Repeatable."
+)
+@click.option("--all", "everything", is_flag=True, help="Purge every entry.")
+@click.option("--soft", is_flag=True, help="Mark entries stale, so they can still be served where allowed.")
+@with_admin_client
+def command(
+    admin: AdminClient, arguments: tuple[str, ...], tags: tuple[str, ...], everything: bool, soft: bool
+) -> None:
+    """Invalidate cached responses on every pod.
+
+    A PATH or URL covers all its hosts, queries and variants. With -, paths are read from standard input.
+    """
+    if everything and (arguments or tags):
+        raise click.UsageError("--all purges everything, so it takes no path or tag")
+    if not (everything or arguments or tags):
+        raise click.UsageError("say what to purge: a path, --tag or --all")
+    paths = _read_paths(arguments)
+    if everything:
+        admin.change_fleet("/purge", [{"all": True, "soft": soft}])
+    admin.change_fleet(
+        "/purge",
+        [{"paths": batch, "soft": soft} for batch in in_batches(paths)]
+        + [{"tags": batch, "soft": soft} for batch in in_batches(tags)],
+    )
+    named = [counted(len(items), noun) for items, noun in ((paths, "path"), (tags, "tag")) if items]
+    what = "everything" if everything else " and ".join(named) or "nothing"
+    click.echo(f"Marked {what} stale." if soft else f"Purged {what}.")
+
+
+def _read_paths(arguments: tuple[str, ...]) -> list[str]:
+    paths: list[str] = []
+    try:
+        for argument in arguments:
+            paths += parse_paths(sys.stdin.buffer.read()) if argument == "-" else [parse_path(argument)]
+    except ValueError as error:
+        raise click.ClickException(f"{error}. Nothing was purged.") from None
+    return list(dict.fromkeys(paths))

@@ -1,0 +1,8 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 15s
+rule_files: [alerts.yaml]
+scrape_configs:
+  - job_name: shop
+    static_configs:
+      - targets: ["proxy-1:9090", "proxy-2:9090"]

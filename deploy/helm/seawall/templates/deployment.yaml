@@ -1,0 +1,78 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "seawall.name" . }}
+  labels: {{- include "seawall.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "seawall.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "seawall.labels" . | nindent 8 }}
+      annotations:
+        # Only these need a restart. Other changes are reloaded, which keeps the cache.
+        checksum/restart: {{ list .Values.config.origin.url .Values.config.redis | toJson | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ include "seawall.gracePeriod" . }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "seawall.selector" . | nindent 14 }}
+      containers:
+        - name: seawall
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          args: [run, -c, /etc/seawall/seawall.yaml]
+          env:
+            - {name: SEAWALL_LISTEN, value: "0.0.0.0:8080"}
+            - {name: SEAWALL_ADMIN, value: "0.0.0.0:9090"}
+            - name: SEAWALL_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.secret }}, key: admin-token}
+            - name: SEAWALL_REDIS
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.secret }}, key: redis-url, optional: true}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: seawall, containerPort: 8080}
+            - {name: seawall-admin, containerPort: 9090}
+          startupProbe:
+            httpGet: {path: /healthz, port: 9090}
+            periodSeconds: 1
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: {path: /readyz, port: 9090}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: 9090}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests: {cpu: {{ quote .Values.cpu }}, memory: {{ include "seawall.memory" . }}}
+            limits: {memory: {{ include "seawall.memory" . }}}
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: seawall, mountPath: /etc/seawall, readOnly: true}
+      volumes:
+        - name: seawall
+          configMap: {name: {{ include "seawall.name" . }}}

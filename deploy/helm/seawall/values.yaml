@@ -1,0 +1,50 @@
+image:
+  repository: seawall   # where you pushed the image that you built
+  tag: ""               # unset: the chart's appVersion
+  pullSecrets: []       # e.g. [{name: pull}]
+
+replicas: 3
+
+# An existing Secret with the key admin-token and, for Redis, redis-url.
+secret: seawall
+
+# seawall.yaml. origin.url is required, and redis.namespace when the Secret has a redis-url.
+# The memory limit and the grace period follow from it, so write these sizes in MiB or GiB and times in seconds.
+config:
+  origin: {}
+  memory: {size: 128MiB, buffers: 32MiB}
+  drain: {delay: 5s, timeout: 25s}
+
+# Files beside seawall.yaml, by name: paths to warm, fallbacks, CA certificates.
+files: {}
+
+# More environment variables, for ${VAR} in the configuration.
+env: []
+
+# Ids in all gates together, in millions. It adds to the memory limit.
+gateMillionIds: 1
+
+# A pod uses at most one core, and has no CPU limit.
+cpu: 500m
+
+service:
+  type: ClusterIP
+  port: 80
+
+# A second Service for purges, and a NetworkPolicy that admits only `from` to the admin port.
+admin:
+  enabled: false
+  from:
+    - podSelector:
+        matchLabels: {seawall-admin: client}
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+# Needs the Prometheus Operator.
+podMonitor:
+  enabled: false
+  labels: {}   # e.g. {release: kube-prometheus-stack}
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []

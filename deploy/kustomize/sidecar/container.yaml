@@ -1,0 +1,66 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: any
+spec:
+  template:
+    metadata:
+      labels:
+        seawall: enabled
+    spec:
+      initContainers:
+        - name: seawall
+          image: seawall:0.1.0
+          restartPolicy: Always
+          args: [run, -c, /etc/seawall/seawall.yaml]
+          env:
+            # The pod's ports are shared, and many apps have taken 8080 or 9090.
+            - {name: SEAWALL_LISTEN, value: "0.0.0.0:18080"}
+            - {name: SEAWALL_ADMIN, value: "0.0.0.0:19090"}
+            - name: SEAWALL_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: seawall, key: admin-token}
+            - name: SEAWALL_REDIS
+              valueFrom:
+                secretKeyRef: {name: seawall, key: redis-url, optional: true}
+          ports:
+            - {name: seawall, containerPort: 18080}
+            - {name: seawall-admin, containerPort: 19090}
+          # The app starts only after this passes, so it must not be /readyz, which waits for the app's ids.
+          startupProbe:
+            httpGet: {path: /healthz, port: 19090}
+            periodSeconds: 1
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: {path: /readyz, port: 19090}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          # Patient, since restarting a busy proxy empties its cache when the origin needs it most.
+          livenessProbe:
+            httpGet: {path: /healthz, port: 19090}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # The kubelet signals a sidecar only after the app has exited, too late to send keep-alive clients
+          # elsewhere. This hook runs at once.
+          lifecycle:
+            preStop:
+              exec:
+                command: [sh, -c, kill -TERM 1]
+          # For the default memory settings and up to 9 million gate ids: see Sizing in docs/kubernetes.md.
+          resources:
+            requests: {cpu: 250m, memory: 384Mi}
+            limits: {memory: 384Mi}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            # No subPath: such a mount never sees a changed ConfigMap.
+            - {name: seawall, mountPath: /etc/seawall, readOnly: true}
+      volumes:
+        - name: seawall
+          configMap: {name: seawall}

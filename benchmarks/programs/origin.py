@@ -1,0 +1,113 @@
+"""The origin: versioned products that state no freshness, and its own count of what it was asked."""
+
+import asyncio
+import gzip
+import json
+import random
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import cast
+
+import httptools
+import uvloop
+
+FIRST_ID, FIRST_DELETED, FIRST_ABSENT = 1_000_000, 8_000_000, 9_000_000
+"""Ids have seven digits, so sizes are constant. Deleted ones get 404 but are still in the gate's list."""
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    body_bytes: int = 1024
+    delay: float = 0
+    gzip: bool = False
+    vary: str = ""
+
+
+def _response(status: bytes, body: bytes, headers: bytes = b"") -> bytes:
+    head = b"HTTP/1.1 %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n%b\r\n"
+    return head % (status, len(body), headers) + body
+
+
+class Shop:
+    def __init__(self, behaviour: Behaviour) -> None:
+        self.behaviour = behaviour
+        self._versions: Counter[int] = Counter()
+        self._requests = 0
+        self._read_times: list[float] = []
+        filler = behaviour.body_bytes - len(self._item(FIRST_ID, b""))
+        self._text = random.Random(0).randbytes(filler).hex()[:filler].encode()
+        self._headers = f"Vary: {behaviour.vary}\r\n".encode() if behaviour.vary else b""
+
+    def report(self, target: bytes) -> bytes:
+        figure = self._requests if target == b"/_requests" else self._read_times
+        return _response(b"200 OK", json.dumps(figure).encode())
+
+    def answer(self, method: bytes, target: bytes, accepts_gzip: bool) -> bytes:
+        self._requests += 1
+        name = target.rpartition(b"/")[2]
+        if method != b"GET":
+            if name.isdigit():
+                self._versions[int(name)] += 1
+                return _response(b"200 OK", self._item(int(name), b""))
+            return _response(b"200 OK", b'{"accepted":true}')
+        self._read_times.append(time.monotonic())
+        if ids := name.partition(b"?ids=")[2].replace(b"%2C", b","):
+            items = (self._item(int(product), self._text) for product in ids.split(b","))
+            return _response(b"200 OK", b"[%b]" % b",".join(items))
+        if not name.isdigit() or int(name) >= FIRST_DELETED:
+            return _response(b"404 Not Found", b'{"error":"no such product"}')
+        body = self._item(int(name), self._text)
+        headers = b'ETag: "v%d"\r\n%b' % (self._versions[int(name)], self._headers)
+        if self.behaviour.gzip and accepts_gzip:
+            return _response(b"200 OK", gzip.compress(body), headers + b"Content-Encoding: gzip\r\n")
+        return _response(b"200 OK", body, headers)
+
+    def _item(self, product: int, text: bytes) -> bytes:
+        return b'{"id":%d,"version":%d,"text":"%b"}' % (product, self._versions[product], text)
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, shop: Shop) -> None:
+        self._shop = shop
+        self._parser = httptools.HttpRequestParser(self)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_message_begin(self) -> None:
+        self._target, self._accepts_gzip = b"", False
+
+    def on_url(self, part: bytes) -> None:
+        self._target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._accepts_gzip |= b"gzip" in value and name.lower() == b"accept-encoding"
+
+    def on_message_complete(self) -> None:
+        if self._target.startswith(b"/_"):
+            return self._send(self._shop.report(self._target))
+        # The value is read first and sent later, as by a slow query: a write can overtake it.
+        answer = self._shop.answer(self._parser.get_method(), self._target, self._accepts_gzip)
+        if delay := self._shop.behaviour.delay:
+            asyncio.get_running_loop().call_later(delay, self._send, answer)
+            return None
+        return self._send(answer)
+
+    def _send(self, answer: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(answer)
+
+
+async def serve(port: int, shop: Shop) -> None:
+    loop = asyncio.get_running_loop()
+    server = await loop.create_server(lambda: Connection(shop), "127.0.0.1", port, backlog=4096)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(serve(int(sys.argv[1]), Shop(Behaviour(**json.loads(sys.argv[2])))))

@@ -1,0 +1,40 @@
+"""Writes results into results.json, the charts and docs/performance.md."""
+
+import re
+from collections import defaultdict
+
+from benchmarks.model import BenchmarkError, Row
+from benchmarks.report import charts
+from benchmarks.report.results import Record, Results, merge
+from benchmarks.report.tables import tables
+from benchmarks.rig.lab import ROOT
+
+PAGE = ROOT / "docs" / "performance.md"
+
+
+def _hardware(records: dict[str, Record]) -> str:
+    by_machine = defaultdict(list)
+    for name, record in records.items():
+        by_machine[record["machine"]].append(name)
+    said = []
+    for machine, names in by_machine.items():
+        days = sorted(records[name]["date"] for name in names)
+        which = f" Rows: {', '.join(names)}." if len(by_machine) > 1 else ""
+        said.append(f"Measured {' to '.join(dict.fromkeys((days[0], days[-1])))} on {machine}.{which}\n")
+    return "\n".join(said)
+
+
+def publish(rows: list[Row], measured: Results) -> None:
+    records = merge(measured, [row.name for row in rows])
+    results = {name: record["figures"] for name, record in records.items()}
+    blocks = {table.name: table.markdown() if table.lines else "" for table in tables(rows, results)}
+    blocks["hardware"] = _hardware(records)
+    for file, heading in charts.draw(rows, results, PAGE.parent / "charts"):
+        blocks[f"{file.stem}-chart"] = f"![{heading}](charts/{file.name})\n"
+    page = PAGE.read_text()
+    for name, text in blocks.items():
+        between = re.search(f"<!-- begin {name} -->\n(.*?)<!-- end {name} -->", page, re.DOTALL)
+        if between is None:
+            raise BenchmarkError(f"{PAGE.name} has no markers for {name}")
+        page = page[: between.start(1)] + (text and f"\n{text}\n") + page[between.end(1) :]
+    PAGE.write_text(page)

@@ -1,0 +1,167 @@
+"""Turns figures into tables of Markdown cells, for the terminal and for the docs."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.model import HAPROXY, NGINX, RECIPE, RELAY, SEAWALL, VARNISH, Figures, Row
+from benchmarks.report.results import Results
+from benchmarks.report.targets import TARGETS
+from benchmarks.suites.eviction import LRU, OPTIMUM
+from benchmarks.suites.redis_cost import FEW, MANY, at_scale
+
+Cells = dict[str, str]
+"""One line of a table, by column. Columns that no line fills are left out."""
+
+
+class Table(NamedTuple):
+    name: str
+    caption: str
+    header: list[str]
+    lines: list[list[str]]
+
+    def markdown(self) -> str:
+        lines = [self.header, ["---"] * len(self.header), *self.lines]
+        return f"{self.caption}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def number(value: float) -> str:
+    if value >= 100 or round(value, 2).is_integer():
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def _times(ratio: float) -> str:
+    return f"{number(ratio)}\N{MULTIPLICATION SIGN}"
+
+
+def _beside(figures: Figures, measure: str, peers: tuple[str, ...], more_is_better: bool = False) -> Cells:
+    """Seawall's figure, then each peer's with its ratio to that, in bold where the peer does better."""
+    ours = figures[SEAWALL][measure]
+    cells = {SEAWALL: number(ours)} | dict.fromkeys(peers, "")
+    for peer in figures.keys() & set(peers):
+        theirs = figures[peer][measure]
+        cell = number(theirs) + (f" ({_times(theirs / ours)})" if ours else "")
+        cells[peer] = f"**{cell}**" if (theirs > ours if more_is_better else theirs < ours) else cell
+    return cells
+
+
+def _speed(measure: str, row: Row, figures: Figures) -> Cells:
+    cells = _beside(figures, measure, (NGINX, VARNISH, HAPROXY, RECIPE, RELAY), measure == "per_second")
+    return {"Case": row.title} | cells
+
+
+def _own(row: Row, figures: Figures) -> Cells:
+    ours = figures[SEAWALL]
+    cells = {"Case": row.title, "CPU against another row": ""}
+    for name in figures:
+        if reference := name.partition(f"{SEAWALL} ")[2]:
+            ratio = ours["cpu_us"] / figures[name]["cpu_us"]
+            cells["CPU against another row"] = f"{_times(ratio)} `{reference}`"
+    cells["Spread of the rounds"] = f"{ours['cpu_spread']:.0%}"
+    return cells | {"Longest GC pause, ms": f"{ours['gc_pause_ms']:.1f}" if "gc_pause_ms" in ours else ""}
+
+
+def _origin(measure: str, row: Row, figures: Figures) -> Cells:
+    if measure not in figures[SEAWALL]:
+        return {}
+    return {"Case": row.title, "Replicas": row.name.rpartition("-")[2]} | _beside(
+        figures, measure, (NGINX, VARNISH)
+    )
+
+
+def _eviction(row: Row, figures: Figures) -> Cells:
+    percent = {name: {"percent": 100 * its["hit_ratio"]} for name, its in figures.items()}
+    return {"Case": row.title} | _beside(percent, "percent", (LRU, OPTIMUM), more_is_better=True)
+
+
+def _ours(columns: dict[str, str]) -> Callable[[Row, Figures], Cells]:
+    def cells(row: Row, figures: Figures) -> Cells:
+        if not columns.keys() <= figures[SEAWALL].keys():
+            return {}
+        return {column: number(figures[SEAWALL][measure]) for measure, column in columns.items()}
+
+    return cells
+
+
+def _titled(columns: dict[str, str]) -> Callable[[Row, Figures], Cells]:
+    return lambda row, figures: {"Case": row.title} | _ours(columns)(row, figures)
+
+
+def _redis(row: Row, figures: Figures) -> Cells:
+    few, many = figures[f"{FEW} pods"], figures[f"{MANY} pods"]
+    columns = {"commands": "Commands", "bytes": "Bytes", "cpu_us": "Redis CPU, µs"}
+    return {"Case": row.title} | {
+        column: f"{number(few[measure])} / {number(many[measure])}" for measure, column in columns.items()
+    }
+
+
+def _limits(row: Row, figures: Figures) -> Cells:
+    cells = {"Case": row.title}
+    for size in (100, 1000):
+        cost = at_scale(figures, size)
+        if row.name == "cost-idle":
+            cell = f"{cost['cpu_us'] * size / 1e6:.1%} of the core, {number(cost['bytes'] * size / 1e6)} MB/s"
+        elif cost["commands"] < 0.1:
+            cell = "does not use Redis"
+        else:
+            rate = float(f"{1e6 / cost['cpu_us']:.2g}")
+            cell = f"{rate:,.0f} a second, {number(rate * cost['bytes'] / 1e6)} MB/s"
+        cells[f"{size:,} pods"] = cell
+    return cells
+
+
+_LOG = {
+    "redis_cores": "Redis CPU, cores",
+    "records": "Records",
+    "log_mib": "Their size, MiB",
+    "full_log_mib": "A full log, MiB",
+    "full_log_seconds": "A full log lasts, s",
+}
+_RATIOS = "In brackets, the ratio to Seawall's figure. Bold: better than Seawall."
+_LAYOUTS: dict[str, tuple[str, str, Callable[[Row, Figures], Cells]]] = {
+    "cpu": ("speed", f"CPU per request, µs. {_RATIOS}", lambda *line: _speed("cpu_us", *line)),
+    "throughput": ("speed", f"Requests a second. {_RATIOS}", lambda *line: _speed("per_second", *line)),
+    "latency": ("speed", f"p99 at full load, ms. {_RATIOS}", lambda *line: _speed("p99_ms", *line)),
+    "own": ("speed", "Seawall alone.", _own),
+    "commands": ("commands", "Elapsed time.", _titled({"ms": "ms"})),
+    "origin": ("origin", f"Reads that reach the origin. {_RATIOS}", lambda *line: _origin("origin", *line)),
+    "old-values": ("origin", "Reads that got an old value.", lambda *line: _origin("old_values", *line)),
+    "eviction": ("eviction", f"Hit ratio, %. {_RATIOS}", _eviction),
+    "fleet": ("fleet", "Lag, ms.", _titled({"p50_ms": "p50", "p99_ms": "p99", "max_ms": "Worst"})),
+    "log": (
+        "fleet",
+        "The change log after that run, and scaled to the default `redis.log_size`.",
+        _ours(_LOG),
+    ),
+    "redis": ("redis", f"The cost of one, with {FEW} pods / with {MANY} pods.", _redis),
+    "limits": ("redis", "What fills one Redis core, for the whole fleet (derived, not measured).", _limits),
+}
+
+
+def _table(name: str, caption: str, lines: list[Cells]) -> Table:
+    lines = [line for line in lines if line]
+    columns = dict.fromkeys(column for line in lines for column in line)
+    header = [column for column in columns if any(line.get(column) for line in lines)]
+    return Table(name, caption, header, [[line.get(column, "") for column in header] for line in lines])
+
+
+def _targets(results: Results) -> Table:
+    lines = []
+    for target in TARGETS:
+        if (value := target.measure(results)) is not None:
+            said = (lambda amount, unit=target.unit: f"{number(amount)} {unit}") if target.unit else _times
+            goal = f"{'at least' if target.at_least else 'at most'} {said(target.bound)}"
+            verdict = "met" if target.met_by(value) else "**missed**"
+            lines.append(
+                {"Measure": target.title, "Target": goal, "Measured": said(value), "Result": verdict}
+            )
+    return _table("targets", "Each ratio is of figures from the same run.", lines)
+
+
+def tables(rows: list[Row], results: Results) -> list[Table]:
+    measured = [row for row in rows if row.name in results]
+    laid_out = [
+        _table(name, caption, [cells(row, results[row.name]) for row in measured if row.table == source])
+        for name, (source, caption, cells) in _LAYOUTS.items()
+    ]
+    return [*laid_out, _targets(results)]

@@ -1,0 +1,74 @@
+"""What Seawall is meant to reach."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.model import NGINX, RECIPE, RELAY, SEAWALL, VARNISH
+from benchmarks.report.results import Results
+
+Formula = Callable[[Results], float]
+HIT, REDIS_HIT, FEW_KEYS = (f"{SEAWALL} {row}" for row in ("hit", "redis-hit", "body-200b"))
+
+
+class Target(NamedTuple):
+    title: str
+    formula: Formula
+    bound: float
+    at_least: bool = False
+    unit: str = ""
+
+    def measure(self, results: Results) -> float | None:
+        try:
+            return self.formula(results)
+        except KeyError:
+            return None
+
+    def met_by(self, value: float) -> bool:
+        return value >= self.bound if self.at_least else value <= self.bound
+
+
+def _ours(row: str, measure: str) -> Formula:
+    return lambda results: results[row][SEAWALL][measure]
+
+
+def _over(row: str, other: str, measure: str = "cpu_us") -> Formula:
+    return lambda results: results[row][SEAWALL][measure] / results[row][other][measure]
+
+
+def _faster(title: str, row: str, peer: str, bound: float) -> Target:
+    said = f"{title}: requests per CPU second against {peer}"
+    return Target(said, lambda results: 1 / _over(row, peer)(results), bound, at_least=True)
+
+
+def _zipf(results: Results) -> float:
+    return max(_over("zipf-8", peer, "origin")(results) for peer in (NGINX, VARNISH))
+
+
+TARGETS = (
+    _faster("Memory hit", "hit", VARNISH, 1.5),
+    _faster("Memory hit, the higher aim", "hit", VARNISH, 2),
+    _faster("Memory hit", "hit", NGINX, 0.9),
+    _faster("Memory hit, the higher aim", "hit", NGINX, 1),
+    Target("Memory hit: p99 against Varnish", _over("hit", VARNISH, "p99_ms"), 1),
+    _faster("100 KiB hit", "body-100kib", NGINX, 1),
+    Target("304: CPU against a hit", _over("304", HIT), 1.3),
+    Target("Cached 404: CPU against a hit", _over("cached-404", HIT), 1.3),
+    Target("Invalid id: CPU against a hit", _over("invalid-id", HIT), 1.3),
+    Target("Gate rejection: CPU against a Redis hit", _over("gated", REDIS_HIT), 1),
+    Target("Strict hit: CPU against a Redis hit", _over("strict", REDIS_HIT), 1),
+    _faster("Redis hit", "redis-hit", RECIPE, 2),
+    _faster("Redis hit, the higher aim", "redis-hit", RECIPE, 2.5),
+    Target(f"Forwarded GET: CPU against {RELAY}", _over("forward-get", RELAY), 1.25),
+    Target(f"Forwarded POST: CPU against {RELAY}", _over("forward-post", RELAY), 1.25),
+    Target(f"Miss: CPU against {RELAY}", _over("miss", RELAY), 2),
+    Target("200 routes: a hit's CPU against 1 route", _over("routes-200", HIT), 1.2),
+    Target("A million keys: a hit's CPU against 1,000", _over("million-keys", FEW_KEYS), 1.2),
+    Target("A million keys: longest GC pause", _ours("million-keys", "gc_pause_ms"), 20, unit="ms"),
+    Target("800 at once for a cold key, 1 pod", _ours("breakdown-1", "origin"), 1, unit="fetch"),
+    Target("800 at once for a cold key, 8 pods", _ours("breakdown-8", "origin"), 1, unit="fetch"),
+    Target("20,000 absent ids, 4 pods", _ours("penetration-4", "origin"), 40, unit="fetches"),
+    Target("Avalanche, 4 pods: the worst second", _ours("avalanche-4", "origin"), 200, unit="fetches"),
+    Target("Zipf, 8 replicas: origin load against the best peer", _zipf, 0.25),
+    Target("Waiters on other pods: p99 after the first answer", _ours("waiters", "p99_ms"), 10, unit="ms"),
+    Target("Invalidation on every pod: p99", _ours("invalidation", "p99_ms"), 50, unit="ms"),
+)

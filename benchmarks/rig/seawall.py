@@ -1,0 +1,102 @@
+"""Seawall as every row runs it: with Redis, a gate and metrics."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.programs.origin import FIRST_DELETED, FIRST_ID
+from benchmarks.rig.client import call, request
+from benchmarks.rig.lab import HOST, Lab, free_port, listening, python
+from benchmarks.rig.servers import MIB, Cache, Redis, Server
+
+ROUTE = "product"
+
+
+@dataclass(frozen=True)
+class Routing:
+    products: int = 10_000
+    deleted: int = 0
+    routes: int = 1
+    strict: bool = False
+    batch: bool = False
+    max_concurrency: int = 32
+
+
+def lines(items: Iterable[object]) -> str:
+    return "".join(f"{item}\n" for item in items)
+
+
+def other_paths(routes: int) -> list[str]:
+    """The routes before the measured one. Half of them begin as it does."""
+    return [f"/products/part{n}/{{id}}" if n % 2 else f"/kind{n}/{{id}}" for n in range(1, routes)]
+
+
+def _routes(lab: Lab, cache: Cache, routing: Routing) -> list[dict[str, Any]]:
+    ids = chain(
+        range(FIRST_ID, FIRST_ID + routing.products), range(FIRST_DELETED, FIRST_DELETED + routing.deleted)
+    )
+    shared = {"id": {"type": "int"}, "ttl": cache.ttl}
+    product = shared | {
+        "name": ROUTE,
+        "path": "/products/{id}",
+        "not_found_ttl": min(cache.ttl, 300),
+        "consistency": "strict" if routing.strict else "eventual",
+        "gate": {"ids": str(lab.write("ids.txt", lines(ids))), "complete": True},
+    }
+    if routing.batch:
+        product["batch"] = {"path": "/products", "id_field": "id"}
+    paths = other_paths(routing.routes)
+    return [*(shared | {"name": f"other{n}", "path": path} for n, path in enumerate(paths)), product]
+
+
+class _PlainDumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+class Seawall(Server):
+    def __init__(self, lab: Lab, cache: Cache, redis: Redis, routing: Routing, time_gc: bool = False) -> None:
+        self.port, self.admin_port = free_port(), free_port()
+        settings = {
+            "listen": f"{HOST}:{self.port}",
+            "admin": {"listen": f"{HOST}:{self.admin_port}"},
+            "origin": {"url": cache.origin.url, "max_concurrency": routing.max_concurrency},
+            "memory": {"size": cache.memory, "max_entry": min(MIB, cache.memory // 4)},
+            "redis": {"url": redis.url, "namespace": "bench"},
+            "drain": {"delay": "0s"},
+            "ready_timeout": "80s",
+            "routes": _routes(lab, cache, routing),
+        }
+        self.config = lab.write("seawall.yaml", yaml.dump(settings, Dumper=_PlainDumper))
+        self._pause = lab.write("pause", "\0" * 8)
+        launcher = python("benchmarks.programs.timed_seawall", self._pause) if time_gc else python("proxy")
+        self.process = lab.start("seawall", [*launcher, "run", "-c", str(self.config)], cache.core)
+
+    def ready(self) -> Self:
+        self.process.wait_until(lambda: listening(self.admin_port) and listening(self.port))
+        self.process.wait_until(lambda: call(self.admin_port, request("/readyz"), None).status == 200)
+        return self
+
+    def counts(self) -> Counter[str]:
+        """Requests by outcome, and purges as the outcome `invalidation`."""
+        counts: Counter[str] = Counter()
+        page = call(self.admin_port, request("/metrics")).body.decode().splitlines()
+        wanted = (line for line in page if line.startswith(("seawall_requests_t", "seawall_invalidations_t")))
+        for family in text_string_to_metric_families(lines(wanted)):
+            for sample in family.samples:
+                counts[sample.labels.get("outcome", "invalidation")] += int(sample.value)
+        return counts
+
+    def take_longest_pause(self) -> float:
+        """The garbage collector's longest pause since the last call, in seconds."""
+        with self._pause.open("r+b") as file:
+            (longest,) = array("d", file.read())
+            file.seek(0)
+            file.write(bytes(8))
+        return longest

@@ -1,0 +1,66 @@
+"""CPU per request, requests a second and p99, beside the peers, in interleaved rounds."""
+
+from functools import partial
+from statistics import median
+
+from benchmarks.model import SEAWALL, Figures, Options, Row, require
+from benchmarks.rig.lab import LOAD_CORE, SERVER_CORE, Lab, tool
+from benchmarks.rig.seawall import Seawall
+from benchmarks.suites.speed_cases import CASES, HIT, REDIS_HIT, Case, Setup
+from benchmarks.suites.speed_stage import Contender, Sample, Stage
+
+
+class Speed(Lab):
+    """Keeps servers running from one row to the next, since starting and filling them takes longest."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self._options = options
+        self._stages: dict[Setup, Stage] = {}
+
+    def rows(self) -> list[Row]:
+        run = self._hold if self._options.hold else self._compare
+        return [Row(case.name, case.title, "speed", partial(run, case)) for case in CASES]
+
+    def _contender(self, name: str, case: Case) -> Contender:
+        if case.setup not in self._stages:
+            self._stages[case.setup] = self.enter_context(Stage(case.setup))
+        return Contender(self._stages[case.setup], name, case)
+
+    def _compare(self, case: Case) -> Figures:
+        require(SERVER_CORE != LOAD_CORE, "the speed rows need two cores")
+        needed = {other.setup for other in (case, case.reference, HIT, REDIS_HIT) if other}
+        for setup in self._stages.keys() - needed:
+            self._stages.pop(setup).close()
+        contenders = {name: self._contender(name, case) for name in (SEAWALL, *case.peers)}
+        if case.reference:
+            contenders[f"{SEAWALL} {case.reference.name}"] = self._contender(SEAWALL, case.reference)
+        samples: dict[str, list[Sample]] = {name: [] for name in contenders}
+        for _ in range(self._options.rounds):
+            for name, contender in contenders.items():
+                samples[name].append(contender.measure(self._options.seconds))
+        figures = {name: _medians(taken) for name, taken in samples.items()}
+        seawall = contenders[SEAWALL].server
+        assert isinstance(seawall, Seawall)
+        figures[SEAWALL]["gc_pause_ms"] = seawall.take_longest_pause() * 1000
+        return figures
+
+    def _hold(self, case: Case) -> Figures:
+        seconds, output = self._options.hold or 0, self._options.py_spy
+        contender = self._contender(SEAWALL, case)
+        pid = contender.server.process.child.pid
+        print(f"Seawall is under the load of {case.name} for {seconds} s, as pid {pid}", flush=True)
+        if output is None:
+            return {SEAWALL: _medians([contender.measure(seconds)])}
+        command = [tool("py-spy"), "record", "--nonblocking", "-p", str(pid), "-d", str(seconds), "-r", "250"]
+        command += ["-o", str(output), "-f", "flamegraph" if output.suffix == ".svg" else "raw"]
+        profiler = self.start("py-spy", command, LOAD_CORE)
+        sample = contender.measure(seconds + 1)
+        require(profiler.child.wait(60) == 0, f"py-spy failed:\n{profiler.log.read_text()}")
+        return {SEAWALL: _medians([sample])}
+
+
+def _medians(samples: list[Sample]) -> dict[str, float]:
+    figures = dict(zip(Sample._fields, map(median, zip(*samples, strict=True)), strict=True))
+    costs = [sample.cpu_us for sample in samples]
+    return figures | {"cpu_spread": (max(costs) - min(costs)) / figures["cpu_us"]}

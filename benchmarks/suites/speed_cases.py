@@ -1,0 +1,200 @@
+"""The rows of the speed table: what is sent, to whom, and what must come of it."""
+
+from dataclasses import dataclass, field, replace
+
+from benchmarks.model import HAPROXY, NGINX, RECIPE, RELAY, VARNISH
+from benchmarks.programs.origin import FIRST_ABSENT, FIRST_DELETED, Behaviour
+from benchmarks.rig.client import Headers, request
+from benchmarks.rig.seawall import Routing
+from benchmarks.rig.servers import MIB
+from benchmarks.rig.wrk import Load
+
+PRODUCT = "/products/{id}"
+MILLION = 1_000_000
+CACHES = (NGINX, VARNISH, HAPROXY)
+PLAIN = ("User-Agent: wrk", "Accept: application/json", "X-Request-Id: 3f2b8c1e-7a4d-4e9b-a6c5-{unique}")
+BROWSER = (
+    "Connection: keep-alive",
+    'sec-ch-ua-platform: "Windows"',
+    "User-Agent: Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) "
+    "Chrome/131.0.0.0 Safari/537.36",
+    'sec-ch-ua: "Google Chrome";v="131", "Chromium";v="131", "Not_A Brand";v="24"',
+    "sec-ch-ua-mobile: ?0",
+    "Accept: application/json, text/plain, */*",
+    "Sec-Fetch-Site: same-origin",
+    "Sec-Fetch-Mode: cors",
+    "Sec-Fetch-Dest: empty",
+    "Referer: https://shop.example/catalog",
+    "Accept-Encoding: gzip, deflate, br, zstd",
+    "Accept-Language: en-US,en;q=0.9",
+    "Priority: u=1, i",
+    PLAIN[-1],
+)
+MESH = (
+    "user-agent: Go-http-client/1.1",
+    "accept: application/json",
+    "accept-encoding: gzip",
+    "x-forwarded-for: 10.244.1.17",
+    "x-forwarded-proto: http",
+    "x-request-id: 3f2b8c1e-7a4d-4e9b-a6c5-{unique}",
+    "x-envoy-attempt-count: 1",
+    "x-envoy-expected-rq-timeout-ms: 15000",
+    f"x-forwarded-client-cert: By=spiffe://cluster.local/ns/shop/sa/catalog;Hash={'9f' * 32};"
+    'Subject="";URI=spiffe://cluster.local/ns/shop/sa/web',
+    "x-b3-traceid: 4bf92f3577b34da6a3ce{unique}",
+    "x-b3-spanid: 00f0{unique}",
+    "x-b3-sampled: 0",
+    "traceparent: 00-4bf92f3577b34da6a3ce{unique}-00f0{unique}-00",
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Cases with equal setups share their running servers."""
+
+    origin: Behaviour = field(default_factory=Behaviour)
+    routing: Routing = field(default_factory=lambda: Routing(deleted=10_000))
+    memory: int = 256 * MIB
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    title: str
+    load: Load
+    setup: Setup = field(default_factory=Setup)
+    peers: tuple[str, ...] = CACHES
+    outcome: str = "memory_hit"
+    status: int = 200
+    reference: "Case | None" = None
+    """Another case of Seawall's that is run in the same rounds, for a ratio."""
+    fill: Load | None = None
+    """What fills the cache, when the load itself does not."""
+    varnish_load: Load | None = None
+    least_seconds: int = 1
+
+    @property
+    def reaches_origin(self) -> bool:
+        return self.outcome in ("miss", "bypass")
+
+    @property
+    def needs_fill(self) -> bool:
+        return self.outcome.endswith("_hit")
+
+
+def _get(*headers: str, target: str = PRODUCT, base: Headers = PLAIN) -> Load:
+    return Load((request(target, headers=(*base, *headers)),))
+
+
+def _send(method: str, target: str, body: str | None) -> Load:
+    return Load((request(target, method, PLAIN, body),))
+
+
+GET = _get()
+HIT = Case("hit", "Memory hit, 1 KiB, 10,000 keys", GET)
+REDIS_HIT = Case("redis-hit", "Redis hit", GET, Setup(memory=65_536), (RECIPE,), "redis_hit")
+_FORWARDING = Setup(routing=Routing(max_concurrency=256))
+_ORDER = f'{{"note": "{"x" * 188}"}}'
+
+
+def _beside_hit(name: str, title: str, load: Load, **changes: object) -> Case:
+    return replace(Case(name, title, load, peers=(), reference=HIT), **changes)
+
+
+def _forwarded(name: str, title: str, load: Load) -> Case:
+    return Case(name, title, load, _FORWARDING, (*CACHES, RELAY), "bypass")
+
+
+def _body(name: str, size: str, body_bytes: int, keys: int) -> Case:
+    title = f"Hit, {size}, {keys:,} keys"
+    return Case(f"body-{name}", title, replace(GET, keys=keys), Setup(Behaviour(body_bytes)))
+
+
+def _connections(count: int) -> Case:
+    title = f"Hit, {count:,} connection{'s' * (count > 1)}"
+    # Opening thousands of connections would be much of a single second.
+    seconds = 2 if count > 1000 else 1
+    return Case(f"connections-{count}", title, replace(GET, connections=count), least_seconds=seconds)
+
+
+def _batch(size: int) -> Case:
+    load = replace(_get(target=f"/products?ids={','.join(['{id}'] * size)}"), keys=1000)
+    setup = Setup(routing=Routing(batch=True))
+    return _beside_hit(f"batch-{size}", f"Batch of {size} hits", load, setup=setup)
+
+
+_SMALL = _body("200b", "200 B", 200, 1000)
+_LANGUAGES = tuple(_get(f"Accept-Language: {tag}").templates[0] for tag in ("en", "de", "fr", "ja"))
+
+CASES = (
+    HIT,
+    # HAProxy's 304 has a Content-Length, as it may, and wrk then waits for a body.
+    _beside_hit("304", "304", _get('If-None-Match: "v0"'), peers=CACHES[:2], status=304, fill=GET),
+    Case(
+        "gzip",
+        "Hit, gzip",
+        _get("Accept-Encoding: gzip"),
+        Setup(Behaviour(gzip=True, vary="Accept-Encoding")),
+    ),
+    # HAProxy 2.6 stores neither a response that varies by language nor a 404.
+    Case(
+        "vary",
+        "Hit, 4 languages",
+        Load(_LANGUAGES, 2500),
+        Setup(Behaviour(vary="Accept-Language")),
+        CACHES[:2],
+    ),
+    _beside_hit(
+        "cached-404", "Cached 404", replace(GET, first_id=FIRST_DELETED), peers=CACHES[:2], status=404
+    ),
+    _beside_hit("invalid-id", "Invalid id", _get(target="/products/x{id}"), outcome="invalid", status=400),
+    REDIS_HIT,
+    Case("strict", "Strict hit", GET, Setup(routing=Routing(strict=True)), (), reference=REDIS_HIT),
+    Case(
+        "gated",
+        "Gate rejection",
+        replace(GET, first_id=FIRST_ABSENT, keys=MILLION),
+        peers=(),
+        outcome="gated",
+        status=404,
+        reference=REDIS_HIT,
+    ),
+    Case(
+        "miss",
+        "Miss",
+        replace(GET, keys=MILLION),
+        Setup(routing=Routing(MILLION, max_concurrency=256), memory=8 * MIB),  # small, so that misses evict
+        (*CACHES, RELAY),
+        "miss",
+    ),
+    _forwarded("forward-get", "Forwarded GET", _get("Cookie: session=5d41402abc4b2a76")),
+    _forwarded("forward-post", "Forwarded POST", _send("POST", "/orders", _ORDER)),
+    _forwarded("write", "PUT to a product (only Seawall invalidates)", _send("PUT", PRODUCT, _ORDER)),
+    Case(
+        "purge",
+        "Purge of one path",
+        _send("POST", "/purge", f'{{"paths": ["{PRODUCT}"]}}'),
+        _FORWARDING,
+        (VARNISH,),
+        "invalidation",
+        varnish_load=_send("PURGE", PRODUCT, None),
+    ),
+    _batch(10),
+    _batch(200),
+    Case("browser", "Hit, a browser's headers", _get(base=BROWSER)),
+    Case("mesh", "Hit, a service mesh's headers", _get(base=MESH)),
+    *map(_connections, (1, 1000, 5000)),
+    Case("new-connection", "Hit, a new connection each", _get("Connection: close"), fill=GET),
+    _beside_hit("routes-200", "Hit, 200 routes", GET, setup=Setup(routing=Routing(routes=200))),
+    _body("100kib", "100 KiB", 102_400, 500),
+    _body("1mib", "1 MiB", MIB, 50),
+    _SMALL,
+    Case(
+        "million-keys",
+        "Hit, 200 B, a million keys",
+        replace(GET, keys=MILLION),
+        Setup(Behaviour(200), Routing(MILLION), 4096 * MIB),
+        peers=(),
+        reference=_SMALL,
+    ),
+)

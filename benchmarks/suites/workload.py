@@ -1,0 +1,35 @@
+"""A shop's traffic, from a fixed seed.
+
+The model is 100,000 products, a 5-minute TTL and 2,000 requests a second: six requests for each product in a
+lifetime. It is scaled down at that ratio to fit a short run. Popularity is YCSB's Zipf distribution.
+"""
+
+import random
+from itertools import accumulate, cycle
+from typing import NamedTuple
+
+from benchmarks.programs.origin import FIRST_ID
+
+PRODUCTS, TTL, PER_SECOND = 10_000, 20, 3000
+SKEW, WRITES, SCANS = 0.99, 0.01, 0.05
+
+
+class Operation(NamedTuple):
+    product: int
+    writes: bool
+    replica: int
+
+
+def operations(
+    count: int, replicas: int = 1, products: int = PRODUCTS, writes: float = WRITES, scans: float = SCANS
+) -> list[Operation]:
+    chance = random.Random(1)
+    catalogue = range(FIRST_ID, FIRST_ID + products)
+    weights = list(accumulate(rank**-SKEW for rank in range(1, products + 1)))
+    popular = chance.choices(chance.sample(catalogue, products), cum_weights=weights, k=count)
+    crawler = cycle(catalogue)
+    trace = []
+    for product in popular:
+        kind, replica = chance.random(), int(chance.random() * replicas)
+        trace.append(Operation(next(crawler) if kind > 1 - scans else product, kind < writes, replica))
+    return trace

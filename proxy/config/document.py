@@ -39,7 +39,9 @@ class Document:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise ConfigError(f"{self.name}:{line}: not valid YAML: {error.problem}") from None
         except yaml.reader.ReaderError as error:
-            raise ConfigError(f"{self.name}: not UTF-8 text at byte {error.position}: {error.reason}") from None
+            raise ConfigError(
+                f"{self.name}: not UTF-8 text at byte {error.position}: {error.reason}"
+            ) from None
         except RecursionError:
             raise ConfigError(f"{self.name}: nested more than {MAX_DEPTH} deep") from None
         if root is None:

@@ -17,12 +17,12 @@ Word = Annotated[str, matching(r"[!-~]+", "visible ASCII without spaces, and not
 class AdminSettings(Section):
     listen: Listen = "127.0.0.1:9090"
     """The address of metrics, probes and the admin API."""
-    token: Word | None = Field(None, repr=False)
+    token: Word | None = Field(default=None, repr=False)
     """The admin API's bearer token. Unset: the API is served only on a loopback address."""
 
 
 class QueueSettings(Section):
-    size: int = Field(1024, ge=0)
+    size: int = Field(default=1024, ge=0)
     """Requests that may wait for their turn at the origin."""
     wait: PositiveTime = written("5s")
     """How long one may wait."""
@@ -92,7 +92,7 @@ class RedisSettings(Section):
     """Its private key."""
     sentinel_username: str | None = None
     """The user for the Sentinels, when it is not the URL's."""
-    sentinel_password: str | None = Field(None, repr=False)
+    sentinel_password: str | None = Field(default=None, repr=False)
     """The password for the Sentinels, when it is not the URL's."""
     log_size: int = Field(100_000, ge=100)
     """Records kept in the change log. An entry in Redis that is older than all of them is a miss."""

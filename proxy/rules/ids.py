@@ -26,7 +26,9 @@ def describe_id_rule(settings: IdSettings) -> str:
         return "an integer from {} to {}".format(*_bounds(settings))
     if settings.type == "uuid":
         return "a UUID"
-    return f"text of at most {MAX_ID_BYTES} bytes" + (f" matching {settings.pattern}" if settings.pattern else "")
+    return f"text of at most {MAX_ID_BYTES} bytes" + (
+        f" matching {settings.pattern}" if settings.pattern else ""
+    )
 
 
 def canonical_uuid(text: bytes) -> bytes | None:

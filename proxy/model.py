@@ -1,0 +1,131 @@
+"""The data that passes between the layers."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+Fields = Sequence[tuple[bytes, bytes]]
+
+Outcome = Literal[
+    "memory_hit",
+    "redis_hit",
+    "stale",
+    "coalesced",
+    "miss",
+    "bypass",
+    "invalid",
+    "gated",
+    "shed",
+    "fallback",
+    "error",
+]
+
+
+class Body(Protocol):
+    """A body that is still arriving."""
+
+    async def read(self) -> bytes:
+        """The next piece, or nothing at the end."""
+
+
+class Request(Struct):
+    """A client's request. Names and values are apart because a set of names recurs and is analysed once."""
+
+    method: bytes
+    target: bytes
+    names: tuple[bytes, ...]
+    values: tuple[bytes, ...]
+    peer: bytes = b""
+    body: bytes | Body = b""
+    on_interim: Callable[[int, bytes, Fields], None] | None = None
+
+    @property
+    def fields(self) -> list[tuple[bytes, bytes]]:
+        return list(zip(self.names, self.values, strict=True))
+
+
+# gc=False keeps a million entries out of the collector's sight. They must never be part of a cycle.
+class Response(Struct, gc=False, array_like=True):
+    status: int
+    head: bytes
+    """The status line and header lines, without the empty line."""
+    body: bytes
+
+
+class Terms(Struct, frozen=True, gc=False, array_like=True):
+    """The rules that an entry was stored under."""
+
+    fingerprint: bytes
+    version: str
+    lifetimes: tuple[float, ...]
+
+    def admit(self, stored: "Terms") -> bool:
+        """Whether an entry stored under other terms may be served under these."""
+        return (stored.fingerprint, stored.version) == (self.fingerprint, self.version) and all(
+            old <= new for old, new in zip(stored.lifetimes, self.lifetimes, strict=True)
+        )
+
+
+class Entry(Response, gc=False):
+    """A stored response. The fields up to `envelope` are also the format in Redis."""
+
+    key: bytes
+    terms: Terms
+    labels: tuple[int, ...]
+    """What an invalidation can name to end it."""
+    fetched: float
+    """When its fetch began."""
+    born: float
+    """When its age was zero."""
+    refresh_at: float
+    expires: float
+    revalidate_for: float
+    """How long past `expires` it may be served while it is refreshed."""
+    error_for: float
+    """How long past `expires` it may be served while the origin fails."""
+    not_found: bool = False
+    etag: bytes = b""
+    vary: tuple[bytes, ...] = ()
+    """Set only on a signpost: an entry without a response, which says what selects the variant."""
+    envelope: bytes = b""
+    """For an item of a batch, the JSON that surrounded the items."""
+    stamp: int = 0
+    """The position in the ledger up to which it is known to be valid."""
+    uses: int = 0
+
+    @property
+    def useful_until(self) -> float:
+        return self.expires + max(self.revalidate_for, self.error_for)
+
+    def expire_by(self, moment: float) -> None:
+        self.expires = min(self.expires, moment)
+        self.refresh_at = min(self.refresh_at, moment)
+
+    def end_by(self, moment: float) -> None:
+        """Like `expire_by`, but it may not be served stale after that either."""
+        self.expire_by(moment)
+        self.revalidate_for = min(self.revalidate_for, moment - self.expires)
+        self.error_for = min(self.error_for, moment - self.expires)
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    """A record of the change log. Applying one twice is harmless."""
+
+    at: float
+    labels: tuple[int, ...] = ()
+    soft: bool = False
+    lag: float = 0.0
+    """How long after `at` the origin may still give the old value."""
+    ids: tuple[tuple[str, bytes], ...] = ()
+    """Gates, each with an id that now exists."""
+    unsure: tuple[str, ...] = ()
+    """Gates that may lack an id created by `at + lag`."""
+    published: str = ""
+    """A gate that has a new filter in Redis."""
+    enabled: bool | None = None
+    """The kill switch."""
+    lost: bool = False
+    """A pod vanished, and changes may have vanished with it."""
+    released: tuple[str, str] | None = None
+    """A lease that others waited for, and how its fetch ended."""

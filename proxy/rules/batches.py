@@ -1,0 +1,149 @@
+"""Takes a batch apart into items and puts items together again, byte for byte."""
+
+from collections.abc import Iterator
+from urllib.parse import quote_from_bytes
+
+import msgspec
+from msgspec import Raw
+
+from proxy.config.routes import BatchSettings
+from proxy.model import Request, Response
+from proxy.rules.documents import values_at
+from proxy.rules.fields import Headers
+from proxy.rules.ids import Canonical
+from proxy.rules.problems import bad_request
+from proxy.rules.reads import Read, query_name, query_values
+
+# Stand-ins inside a stored envelope. JSON text holds no control characters.
+ITEMS, _COUNT = b"\x01", b"\x02"
+_COUNTS = frozenset(["count", "total", "totalcount", "totalitems", "totalelements", "size", "length"])
+_MORE = frozenset(["next", "nextpage", "nextcursor", "nextpagetoken", "hasmore", "hasnext"])
+_MAX_ENVELOPE_DEPTH = 4
+# They describe one whole reply of the origin, and no other selection of its items.
+OF_THE_WHOLE = frozenset(
+    b"content-length content-encoding content-location content-md5 content-digest repr-digest digest "
+    b"etag last-modified link x-total-count age".split()
+)
+
+_object = msgspec.json.Decoder(dict[str, Raw]).decode
+_array = msgspec.json.Decoder(list[Raw]).decode
+
+
+class Unsplittable(Exception):
+    """A reply whose items cannot be told apart with certainty."""
+
+
+def requested_ids(read: Read, batch: BatchSettings, canonical: Canonical) -> list[bytes] | Response:
+    """The distinct ids of a batch request in their order, or its refusal."""
+    values = query_values(read.target.partition(b"?")[2], batch.param.encode())
+    texts = [text for value in values for text in value.split(b",") if text]
+    if len(texts) > batch.max_ids:
+        return bad_request(
+            "batch too large", f"Route '{read.route.name}' takes at most {batch.max_ids} ids at once."
+        )
+    ids = [id for text in texts if (id := canonical(text)) is not None]
+    return list(dict.fromkeys(ids)) if len(ids) == len(texts) else read.route.invalid_id
+
+
+class Targets:
+    """Writes the target of a batch request for other ids, in the style that the client used."""
+
+    def __init__(self, read: Read, batch: BatchSettings) -> None:
+        self._read = read
+        path, _, query = read.target.partition(b"?")
+        pairs = query.split(b"&")
+        self._others = [pair for pair in pairs if query_name(pair) != batch.param.encode()]
+        name = quote_from_bytes(batch.param.encode()).encode() + b"="
+        self._start = path + b"?" + b"&".join([*self._others, name])
+        self._separator = b"&" + name if len(pairs) - len(self._others) > 1 else b","
+
+    def batch(self, ids: list[bytes]) -> bytes:
+        return self._start + self._separator.join(map(_quote, ids))
+
+    def item(self, id: bytes | None) -> Read:
+        """One id of the batch, or with None its bare shape. The mark keeps its key apart from any that a client can ask for."""
+        read = self._read
+        target = b"%b%b#item" % (self._start, _quote(id or b""))
+        key = target + read.profile.selector
+        return Read(read.request, read.route, read.segments, target, read.profile, key, "", id, None, True)
+
+    def single(self, id: bytes) -> Request:
+        """The request for an id at the item's own path."""
+        route, request = self._read.route, self._read.request
+        path = b"".join(b"/" + _quote(segment) for segment in route.item_path(id) or ())
+        query = [*self._others, *([_quote(route.id_query) + b"=" + _quote(id)] if route.id_query else [])]
+        target = path + b"/" * route.settings.path.endswith("/") + (b"?" + b"&".join(query) if query else b"")
+        return Request(b"GET", target, request.names, request.values, request.peer)
+
+
+def _quote(text: bytes) -> bytes:
+    return text if text.isalnum() else quote_from_bytes(text, "").encode()
+
+
+def split(document: bytes, batch: BatchSettings, canonical: Canonical) -> tuple[bytes, dict[bytes, bytes]]:
+    """The envelope, and each item under its id."""
+    assert batch.id_field
+    try:
+        document = bytes(msgspec.json.decode(document, type=Raw))
+        arrays = dict(_arrays(document, ()))
+        if batch.items:
+            arrays = {path: array for path, array in arrays.items() if ".".join(path) == batch.items}
+        if len(arrays) != 1:
+            raise Unsplittable(f"it has {len(arrays)} arrays that could be the items; set batch.items")
+        [(path, array)] = arrays.items()
+        items = [bytes(item) for item in _array(array)]
+        envelope = _hollow(document, path, len(items), 0)
+    except (ValueError, RecursionError):
+        raise Unsplittable("it is not JSON") from None
+    by_id = {}
+    for item in items:
+        found = values_at(item, batch.id_field)
+        id = canonical(found[0]) if len(found) == 1 else None
+        if id is None or id in by_id:
+            raise Unsplittable(f"an item has no valid id of its own in {batch.id_field!r}")
+        by_id[id] = item
+    return envelope, by_id
+
+
+def check_whole(headers: Headers, asked: set[bytes], given: set[bytes]) -> None:
+    """An id that is not in the reply counts as absent, so there must be no other reason for that."""
+    if not given <= asked:
+        raise Unsplittable("it has an id that was not asked for in that spelling")
+    total = headers.get(b"x-total-count", b"%d" % len(given))
+    if b"next" in headers.get(b"link", b"") or total != b"%d" % len(given):
+        raise Unsplittable("it is one page of several")
+
+
+def join(envelope: bytes, items: list[bytes]) -> bytes:
+    return envelope.replace(_COUNT, b"%d" % len(items)).replace(ITEMS, b"[%b]" % b",".join(items))
+
+
+def _arrays(value: bytes, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], bytes]]:
+    if value.startswith(b"["):
+        yield path, value
+    elif value.startswith(b"{") and len(path) < _MAX_ENVELOPE_DEPTH:
+        for name, member in _object(value).items():
+            yield from _arrays(bytes(member), (*path, name))
+
+
+def _hollow(value: bytes, path: tuple[str, ...] | None, count: int, depth: int) -> bytes:
+    """The value with stand-ins for the items and their number. `path` is None away from the items."""
+    if path == ():
+        return ITEMS
+    if value.startswith(b"[") and _array(value):
+        raise Unsplittable("its envelope holds a second list, which may depend on the ids asked for")
+    if not value.startswith(b"{") or depth >= _MAX_ENVELOPE_DEPTH:
+        return value
+    members = []
+    for name, raw in _object(value).items():
+        member, word = bytes(raw), name.lower().replace("_", "")
+        if word in _COUNTS and member.isdigit():
+            if int(member) != count:
+                raise Unsplittable(f"its {name!r} is not the number of its items, so it may be one page")
+            member = _COUNT
+        elif word in _MORE and member not in (b"null", b"false", b'""'):
+            raise Unsplittable("it is one page of several")
+        else:
+            member = _hollow(member, path[1:] if path and path[0] == name else None, count, depth + 1)
+        members.append(msgspec.json.encode(name) + b":" + member)
+    return b"{%b}" % b",".join(members)

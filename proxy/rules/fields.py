@@ -1,0 +1,116 @@
+"""Header fields and their syntax (RFC 9110 section 5)."""
+
+import re
+from datetime import UTC, datetime
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+
+from proxy.model import Fields
+
+HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-connection te transfer-encoding upgrade "
+    b"proxy-authenticate proxy-authentication-info proxy-authorization".split()
+)
+REASONS = {status.value: status.phrase.encode() for status in HTTPStatus}
+MAX_SECONDS = 2**31
+
+_MEMBER = re.compile(rb'(?:[^,"]|"(?:[^"\\]|\\.)*"?)+')
+_MONTHS = b"jan feb mar apr may jun jul aug sep oct nov dec".split()
+_TIME = rb"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)"
+_DATES = [
+    re.compile(rb"[a-z]{3}, (?P<day>\d\d) (?P<month>[a-z]{3}) (?P<year>\d{4}) %b gmt" % _TIME),
+    re.compile(rb"[a-z]{6,9}, (?P<day>\d\d)-(?P<month>[a-z]{3})-(?P<year>\d\d) %b gmt" % _TIME),
+    re.compile(rb"[a-z]{3} (?P<month>[a-z]{3}) (?P<day>[ \d]\d) %b (?P<year>\d{4})" % _TIME),
+]
+
+
+class Headers(dict[bytes, bytes]):
+    """Values by lower-case name, with repeated lines joined by commas."""
+
+    def __init__(self, fields: Fields) -> None:
+        for name, value in fields:
+            name = name.lower()
+            self[name] = self[name] + b", " + value if name in self else value
+
+    def tokens(self, name: bytes) -> list[bytes]:
+        return members(self[name].lower()) if name in self else []
+
+
+def members(value: bytes) -> list[bytes]:
+    """The members of a list field. Commas inside quotes do not separate."""
+    return [member for piece in _MEMBER.findall(value) if (member := piece.strip(b" \t"))]
+
+
+def without(fields: Fields, names: frozenset[bytes]) -> list[tuple[bytes, bytes]]:
+    return [field for field in fields if field[0].lower() not in names]
+
+
+def connection_options(connection: bytes) -> frozenset[bytes]:
+    """The end-to-end fields that a `Connection` value makes hop-by-hop. Framing and routing are not its to name."""
+    return frozenset(members(connection.lower())) - HOP_BY_HOP - {b"close", b"host", b"content-length"}
+
+
+def directives(value: bytes) -> dict[bytes, bytes]:
+    """Cache-Control's directives. Of a repeated one, the first counts (RFC 9111 section 4.2.1)."""
+    found: dict[bytes, bytes] = {}
+    for member in members(value):
+        name, _, argument = member.partition(b"=")
+        if len(argument) > 1 and argument[:1] == argument[-1:] == b'"':
+            argument = argument[1:-1]
+        # With space before "=", the argument is invalid but a restriction such as `private` still holds.
+        found.setdefault(name.rstrip().lower(), argument if name == name.rstrip() else b"")
+    return found
+
+
+def seconds(value: bytes | None) -> int | None:
+    """Delta-seconds, or None if that is not what the value is (RFC 9111 section 1.2.2)."""
+    if value is None or not value.isdigit():
+        return None
+    return min(int(value.lstrip(b"0")[:11] or b"0"), MAX_SECONDS)
+
+
+def parse_date(value: bytes | None) -> float | None:
+    """One of the three forms of RFC 9110 section 5.6.7. The standard library accepts far more."""
+    return _parse_date(value.lower()) if value and len(value) < 40 else None
+
+
+@lru_cache(maxsize=256)
+def _parse_date(value: bytes) -> float | None:
+    found = next(filter(None, (form.fullmatch(value) for form in _DATES)), None)
+    if found is None:
+        return None
+    year = int(found["year"])
+    if len(found["year"]) == 2:
+        year += 2000 if year < 70 else 1900
+    try:
+        day, hour, minute, second = (int(found[part]) for part in ("day", "hour", "minute", "second"))
+        month = _MONTHS.index(found["month"]) + 1
+        return datetime(
+            year, month, day, hour, minute, 59 if second == 60 else second, tzinfo=UTC
+        ).timestamp()
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=4)
+def format_date(moment: int) -> bytes:
+    return formatdate(moment, usegmt=True).encode()
+
+
+def format_fields(fields: Fields) -> bytes:
+    return b"\r\n".join([*map(b": ".join, fields), b""])
+
+
+def format_head(status: int, fields: Fields, reason: bytes | None = None) -> bytes:
+    reason = REASONS.get(status, b"") if reason is None else reason
+    return b"HTTP/1.1 %d %b\r\n%b" % (status, reason, format_fields(fields))
+
+
+def parse_head(head: bytes) -> list[tuple[bytes, bytes]]:
+    """The fields of a head that `format_head` made."""
+    return [line.partition(b": ")[::2] for line in head.split(b"\r\n")[1:-1]]
+
+
+def has_body(status: int) -> bool:
+    return status >= 200 and status not in (204, 304)

@@ -1,0 +1,117 @@
+"""Whether a response may be stored, and for how long (RFC 9111 sections 3 and 4.2, RFC 5861)."""
+
+from typing import NamedTuple
+
+from proxy.rules.documents import Verdict
+from proxy.rules.fields import MAX_SECONDS, REASONS, Headers, directives, members, parse_date, seconds
+from proxy.rules.reads import Read
+
+TTL_STATUSES = frozenset([200, 203, 204, 301, 308])
+# These answer one request's range or validators, not the resource.
+_PARTIAL_STATUSES = frozenset([206, 304, 412, 416])
+_SHARED_DESPITE_AUTHORIZATION = frozenset([b"public", b"s-maxage", b"must-revalidate"])
+_NEVER_STALE = frozenset([b"must-revalidate", b"proxy-revalidate", b"no-cache"])
+
+
+class Lifetime(NamedTuple):
+    age: float
+    """The response's age when it arrived."""
+    remaining: float
+    revalidate_for: float
+    error_for: float
+    stated: bool
+    """It comes from the origin, so time spent on the way counts against it."""
+
+
+def privacy(read: Read, headers: Headers, control: dict[bytes, bytes]) -> str:
+    """Why the response is for its own requester alone, if it is."""
+    if b"set-cookie" in headers:
+        return "set-cookie"
+    if b"private" in control:
+        return "private"
+    if b"*" in headers.tokens(b"vary"):
+        return "vary-star"
+    if read.profile.authorized and _SHARED_DESPITE_AUTHORIZATION.isdisjoint(control):
+        return "authorization"
+    return ""
+
+
+def lifetime(read: Read, status: int, headers: Headers, verdict: Verdict, now: float) -> Lifetime | str:
+    """The response's lifetime, or the reason why it is not stored."""
+    route, control = read.route, directives(headers.get(b"cache-control", b""))
+    if reason := privacy(read, headers, control):
+        return reason
+    if (
+        status < 200
+        or status in _PARTIAL_STATUSES
+        or (b"must-understand" in control and status not in REASONS)
+    ):
+        return "status"
+    if verdict == "error" and status < 500:
+        return "result"
+    ttl = route.not_found_ttl if verdict == "not_found" else route.settings.ttl
+    if verdict != "not_found" and status not in TTL_STATUSES:
+        ttl = None
+    if ttl is not None and route.settings.override_origin:
+        control, stated = {name: value for name, value in control.items() if name.startswith(b"stale-")}, None
+    elif b"no-store" in control and b"must-understand" not in control:
+        return "no-store"
+    else:
+        stated = _stated_lifetime(control, headers, now)
+
+    age = _age(headers, now)
+    if stated is None and not ttl:
+        return "no-freshness" if status in TTL_STATUSES else "status"
+    remaining = (ttl or 0) if stated is None else stated - age
+    revalidate_for = _stale_allowance(
+        read, control, b"stale-while-revalidate", route.settings.stale_while_revalidate
+    )
+    error_for = _stale_allowance(read, control, b"stale-if-error", route.settings.stale_if_error)
+    if verdict == "error":
+        revalidate_for = error_for = 0
+    can_revalidate = status == 200 and (b"etag" in headers or b"last-modified" in headers)
+    if remaining + max(revalidate_for, error_for) <= 0 and not can_revalidate:
+        return "expired"
+    return Lifetime(age, remaining, revalidate_for, error_for, stated is not None)
+
+
+def refresh_lead(remaining: float, fetch_time: float, chance: float) -> float:
+    """How long before it expires an entry in demand is refreshed.
+
+    As in XFetch (Vattani, Chierichetti and Lowenstein, 2015), the lead is random and grows with the cost of
+    the fetch. It is drawn once per entry, so a hit pays one comparison and every pod agrees on the moment.
+    """
+    return max(0, min(remaining / 2, 0.1 + 3 * fetch_time + remaining * (0.02 + 0.1 * chance)))
+
+
+def _stated_lifetime(control: dict[bytes, bytes], headers: Headers, now: float) -> float | None:
+    """A value that is present but invalid means already stale (RFC 9111 sections 4.2.1 and 5.3)."""
+    if b"no-cache" in control:
+        return 0
+    for name in (b"s-maxage", b"max-age"):
+        if name in control:
+            return seconds(control[name]) or 0
+    if b"expires" in headers:
+        expires = parse_date(headers[b"expires"])
+        return 0 if expires is None else max(0, expires - (parse_date(headers.get(b"date")) or now))
+    # Pragma means nothing in a response, but an origin that sends only this does not want a `ttl` applied.
+    return 0 if not control and b"no-cache" in headers.tokens(b"pragma") else None
+
+
+def _age(headers: Headers, now: float) -> float:
+    stated: int | None = 0
+    if b"age" in headers:
+        stated = seconds(next(iter(members(headers[b"age"])), None))
+    # Date is cut to whole seconds, so up to one second of the difference is no age at all.
+    apparent = now - (parse_date(headers.get(b"date")) or now) - 1
+    return max(MAX_SECONDS if stated is None else stated, apparent)
+
+
+def _stale_allowance(read: Read, control: dict[bytes, bytes], directive: bytes, own: float | None) -> float:
+    if read.route.strict or read.profile.partition or not _NEVER_STALE.isdisjoint(control):
+        return 0
+    allowed = seconds(control.get(directive)) or 0
+    if own is None:
+        return allowed
+    # s-maxage implies proxy-revalidate, which only the origin itself can lift.
+    return min(own, allowed) if b"s-maxage" in control else own

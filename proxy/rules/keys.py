@@ -1,0 +1,231 @@
+"""What a request's headers add to its key, and which of them the origin is shown."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from operator import itemgetter
+from typing import Literal
+
+from msgspec import Struct
+
+from proxy.model import Fields, Request
+from proxy.rules import headers as known
+from proxy.rules.fields import Headers, connection_options, members
+
+DIGEST_SIZE = 16
+MAX_HEADERS = 128
+_MEMO_ENTRIES = 2048
+_MEMO_ENTRY_BYTES = 2048
+
+_FRAMING = frozenset(b"transfer-encoding upgrade expect sec-websocket-key1".split())
+_BYPASSING = known.ORIGIN_PRECONDITIONS | known.METHOD_OVERRIDES
+_STEERING = _BYPASSING | {b"accept-encoding", b"connection", b"content-length", b"upgrade"}
+_NOT_IN_A_FILL = known.CONDITIONAL | known.CACHE_DIRECTIVES
+
+
+@dataclass(frozen=True)
+class HeaderPolicy:
+    key_everything: bool
+    """The origin has promised nothing about who may see a response."""
+    credentials: Literal["bypass", "partition", "ignore"] | None
+    ignore_cookies: tuple[str, ...]
+    ignore_headers: tuple[str, ...]
+    key_host: bool
+
+
+class Profile(Struct, frozen=True):
+    """All that the cache needs to know of one set of headers."""
+
+    selector: bytes
+    """The end of the key: a space, and a digest of `keyed`."""
+    keyed: tuple[tuple[bytes, bytes], ...]
+    bypass: str
+    """Why the request cannot be answered from the cache, if so."""
+    partition: tuple[bytes, ...]
+    """Each credential, on a partitioned route."""
+    identified: bool
+    """The origin will see a credential."""
+    authorized: bool
+    """It will see `Authorization`, and RFC 9111 section 3.5 decides."""
+    coding: bytes
+    conditional: bool
+    ordinary: bool
+    """Nothing here bears on framing or needs the server's checks, so the hit lane may answer."""
+    places: dict[bytes, tuple[int, ...]]
+    """Where, among the request's values, each header is that is not ignored."""
+
+
+class _Shape(Struct):
+    """What follows from the names alone."""
+
+    pick: Callable[[tuple[bytes, ...]], object]
+    places: dict[bytes, tuple[int, ...]]
+    profiles: dict[object, Profile]
+
+
+class Keyer:
+    def __init__(self, policy: HeaderPolicy) -> None:
+        self._policy = policy
+        self._ignored_cookie = known.wildcards(list(policy.ignore_cookies)).fullmatch
+        self._ignored_header = known.wildcards([name.lower() for name in policy.ignore_headers]).fullmatch
+        self._shapes: dict[tuple[bytes, ...], _Shape] = {}
+        self._memo_entries = 0
+
+    def profile(self, request: Request) -> Profile:
+        """Remembered by the values that matter, so a fresh request id in each request costs nothing."""
+        shape = self._shapes.get(request.names) or self._shape(request.names)
+        picked = shape.pick(request.values)
+        profile = shape.profiles.get(picked)
+        if profile is None:
+            profile = self._profile(request, shape.places)
+            if len(repr(picked)) <= _MEMO_ENTRY_BYTES:
+                shape.profiles[picked] = profile
+                self._grow(1)
+        return profile
+
+    def variant(self, request: Request, profile: Profile, vary: tuple[bytes, ...]) -> bytes:
+        """What selects among responses that name `vary` (RFC 9111 section 4.1)."""
+        chosen = []
+        for name in vary:
+            value = (
+                profile.coding if name == b"accept-encoding" else self._value(request, profile.places, name)
+            )
+            if name == b"x-forwarded-for":
+                value = b"%b, %b" % (value or b"", request.peer)
+            chosen.append(name if value is None else name + b":" + value)
+        return _digest(chosen)
+
+    def fetch_fields(self, request: Request, profile: Profile, *, whole: bool) -> Fields:
+        """The headers of a fetch whose response may be stored. `whole` drops validators and ranges."""
+        fields = [(b"Accept-Encoding", profile.coding)]
+        for name, places in profile.places.items():
+            if name == b"cookie" and self._policy.ignore_cookies:
+                if cookies := self._value(request, profile.places, name):
+                    fields.append((request.names[places[0]], cookies))
+            elif name != b"accept-encoding" and not (whole and name in _NOT_IN_A_FILL):
+                fields += [(request.names[place], request.values[place]) for place in places]
+        return fields
+
+    def _shape(self, names: tuple[bytes, ...]) -> _Shape:
+        places: dict[bytes, tuple[int, ...]] = {}
+        for place, name in enumerate(map(bytes.lower, names)):
+            if not self._is_ignored(name):
+                places[name] = (*places.get(name, ()), place)
+        relevant = [
+            place
+            for name in places
+            if name in _STEERING or self._is_keyed(name) or self._is_read_as_credential(name)
+            for place in places[name]
+        ]
+        shape = _Shape(itemgetter(*relevant) if relevant else len, places, {})
+        if sum(map(len, names)) <= _MEMO_ENTRY_BYTES:
+            self._grow(len(names) // 8 + 1)
+            self._shapes[names] = shape
+        return shape
+
+    def _grow(self, entries: int) -> None:
+        self._memo_entries += entries
+        if self._memo_entries > _MEMO_ENTRIES:
+            self._shapes.clear()
+            self._memo_entries = 0
+
+    def _is_ignored(self, name: bytes) -> bool:
+        if name == b"host" or name in _STEERING or name in known.CONDITIONAL:
+            return False
+        if self._policy.credentials == "ignore" and known.is_credential(name):
+            return True
+        return self._ignored_header(name) is not None
+
+    def _is_keyed(self, name: bytes) -> bool:
+        if name == b"host":
+            return self._policy.key_host
+        if known.is_credential(name):
+            return False
+        return name in known.ADDRESSING or (self._policy.key_everything and not known.is_harmless(name))
+
+    def _is_read_as_credential(self, name: bytes) -> bool:
+        return self._policy.credentials is not None and known.is_credential(name)
+
+    def _value(self, request: Request, places: dict[bytes, tuple[int, ...]], name: bytes) -> bytes | None:
+        if name not in places:
+            return None
+        lines = [request.values[place] for place in places[name]]
+        if name == b"cookie":
+            pairs = (pair.strip() for line in lines for pair in line.split(b";"))
+            kept = (pair for pair in pairs if pair and not self._ignored_cookie(pair.partition(b"=")[0]))
+            return b"; ".join(kept) or None
+        value = b", ".join(lines)
+        return value.lower().replace(b" ", b"") if name == b"accept-language" else value
+
+    def _profile(self, request: Request, places: dict[bytes, tuple[int, ...]]) -> Profile:
+        policy, every = self._policy, Headers(request.fields)
+        keyed: list[tuple[bytes, bytes]] = []
+        credentials: list[bytes] = []
+        for name in sorted(places):
+            if self._is_keyed(name):
+                value = self._value(request, places, name) or b""
+                if (name, value) != (b"accept", b"*/*"):  # the same as none (RFC 9110 section 12.5.1)
+                    keyed.append((name, known.without_addresses(value) if name == b"forwarded" else value))
+            elif (
+                self._is_read_as_credential(name)
+                and (found := self._value(request, places, name)) is not None
+            ):
+                parts = found.split(b"; ") if name == b"cookie" else [found]
+                credentials += [name + b":" + part for part in parts]
+        authorized = policy.credentials is None and b"authorization" in places
+        lines = [*map(b":".join, keyed), *credentials, *([b"authorized"] if authorized else [])]
+        return Profile(
+            selector=b" " + _digest(lines),
+            keyed=tuple(keyed),
+            bypass=_bypass_reason(every, places, bool(credentials) and policy.credentials == "bypass"),
+            partition=tuple(credentials) if policy.credentials == "partition" else (),
+            identified=bool(credentials) if policy.credentials else any(map(known.is_credential, places)),
+            authorized=authorized,
+            coding=_coding(self._value(request, places, b"accept-encoding") or b""),
+            conditional=not known.CONDITIONAL.isdisjoint(places),
+            ordinary=_is_ordinary(every, len(request.names)),
+            places=places,
+        )
+
+
+def _digest(lines: Sequence[bytes]) -> bytes:
+    # A cryptographic hash, as a collision would hand one user's answer to another.
+    return blake2b(b"\n".join(lines), digest_size=DIGEST_SIZE).digest()
+
+
+def _bypass_reason(every: Headers, places: dict[bytes, tuple[int, ...]], refused_credentials: bool) -> str:
+    if not known.METHOD_OVERRIDES.isdisjoint(places):
+        return "method-override"
+    if every.get(b"upgrade", b"").lower() == b"websocket":
+        return "websocket"
+    if refused_credentials:
+        return "credentials"
+    return "" if known.ORIGIN_PRECONDITIONS.isdisjoint(places) else "precondition"
+
+
+def _is_ordinary(headers: Headers, lines: int) -> bool:
+    return (
+        len(headers) == lines < MAX_HEADERS
+        and b"host" in headers
+        and _FRAMING.isdisjoint(headers)
+        and headers.get(b"content-length", b"0") == b"0"
+        and not connection_options(headers.get(b"connection", b""))
+    )
+
+
+def _coding(accept_encoding: bytes) -> bytes:
+    """Every spelling of Accept-Encoding becomes one of two, so that a response has at most two codings."""
+    accepted = {}
+    for member in members(accept_encoding.lower().replace(b" ", b"")):
+        coding, weighted, weight = member.partition(b";q=")
+        accepted[coding] = not weighted or bool(weight.strip(b"0."))
+    return b"gzip" if accepted.get(b"gzip", accepted.get(b"*")) else b"identity"
+
+
+def base_key(key: bytes) -> bytes:
+    """A variant's key without the part that selects the variant."""
+    return key[: key.index(b" ") + 1 + DIGEST_SIZE]
+
+
+def target_of(key: bytes) -> bytes:
+    return key.partition(b" ")[0]

@@ -1,0 +1,104 @@
+"""Works out what a request asks for: its route, its id and its key."""
+
+from urllib.parse import unquote_to_bytes
+
+from msgspec import Struct
+
+from proxy.model import Request, Response
+from proxy.rules import paths
+from proxy.rules.keys import Profile
+from proxy.rules.routes import Route, Router
+
+
+class Read(Struct):
+    request: Request
+    route: Route
+    segments: list[bytes]
+    target: bytes
+    """What a fill asks for: the client's target without ignored parameters."""
+    profile: Profile
+    key: bytes
+    """Grows by the variant's digest once the response is known to vary."""
+    bypass: str
+    id: bytes | None = None
+    refusal: Response | None = None
+    batch: bool = False
+    """A request to the route's batch path, or one id of such a request."""
+
+    def select(self, vary: tuple[bytes, ...]) -> bytes:
+        """The key of this request's variant among responses that name `vary`."""
+        key = self.target + self.profile.selector
+        return key + self.route.keyer.variant(self.request, self.profile, vary) if vary else key
+
+
+def classify(router: Router, request: Request) -> Read:
+    path, _, query = request.target.partition(b"?")
+    bypass, batch = "", False
+    if paths.needs_care(path):
+        (route, segments), *others = router.readings(path)
+        # Where the readings disagree, a laxer route's rules or another resource's invalidations could apply.
+        if any(other is not route or route.id_segments or len(s) != len(segments) for other, s in others):
+            bypass = "ambiguous-path"
+    else:
+        segments = paths.split(path)
+        route = router.find(segments)
+    if query and router.batches and (batch_route := _batch_route(router, path, query)):
+        route, batch = batch_route, True
+
+    profile = route.keyer.profile(request)
+    target = request.target
+    read = Read(
+        request, route, segments, target, profile, target + profile.selector, bypass or profile.bypass
+    )
+    if route.reads_query:
+        _apply_query_rules(read, path, query, batch)
+    if batch:
+        read.batch = True
+    elif route.id_segments and route.canonical_id:
+        read.id = route.canonical_id(b"/".join(segments[route.id_segments]))
+        if read.id is None:
+            read.refusal = route.invalid_id
+    return read
+
+
+def decode_query(text: bytes) -> bytes:
+    return unquote_to_bytes(text.replace(b"+", b" "))
+
+
+def query_name(pair: bytes) -> bytes:
+    return decode_query(pair.partition(b"=")[0])
+
+
+def query_values(query: bytes, name: bytes) -> list[bytes]:
+    return [decode_query(pair.partition(b"=")[2]) for pair in query.split(b"&") if query_name(pair) == name]
+
+
+def _batch_route(router: Router, path: bytes, query: bytes) -> Route | None:
+    route = router.batches.get(path.lower().rstrip(b"/"))
+    if route and route.settings.batch and query_values(query, route.settings.batch.param.encode()):
+        return route
+    return None
+
+
+def _apply_query_rules(read: Read, path: bytes, query: bytes, batch: bool) -> None:
+    route = read.route
+    id_name = route.settings.batch.param.encode() if batch and route.settings.batch else route.id_query
+    pairs = query.split(b"&") if query else []
+    kept = []
+    for pair in pairs:
+        name = query_name(pair)
+        if name != id_name and route.ignored_query(name):
+            continue
+        kept.append(pair)
+        if route.allowed_query and pair and name != id_name and not route.allowed_query(name):
+            read.refusal = route.invalid_query
+    if len(kept) < len(pairs):
+        read.target = path + b"?" + b"&".join(kept) if kept else path
+        read.key = read.select(())
+    if route.id_query and route.canonical_id and not batch:
+        values = query_values(query, route.id_query)
+        read.id = route.canonical_id(values[0]) if len(values) == 1 else None
+        if read.id is None:
+            read.refusal = route.invalid_id
+        elif b";" in query:  # some origins split there, and may find another id
+            read.bypass = "ambiguous-query"

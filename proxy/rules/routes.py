@@ -1,0 +1,126 @@
+"""Routes, made ready for use, and the choice among them."""
+
+from functools import lru_cache
+from hashlib import blake2b
+
+from proxy.config.routes import GateSettings, RouteSettings
+from proxy.config.schema import UNMATCHED, Settings
+from proxy.model import Terms
+from proxy.rules import paths
+from proxy.rules.headers import wildcards
+from proxy.rules.ids import describe_id_rule, id_rule
+from proxy.rules.keys import HeaderPolicy, Keyer
+from proxy.rules.problems import bad_request, canned, problem
+
+DEFAULT_NOT_FOUND_TTL = 60.0
+
+# Changing any of these changes what may be stored, for whom, or what invalidates it.
+_SHARING_RULES = {"path", "mode", "result", "override_origin", "consistency", "tags", "batch"}
+
+# Routes that treat headers alike share one memo.
+_keyer = lru_cache(maxsize=256)(Keyer)
+
+
+class Route:
+    def __init__(self, own: RouteSettings, settings: Settings, rank: int) -> None:
+        self.settings, self.name, self.rank = own, own.name, rank
+        self.configured = own.name != UNMATCHED
+        self.pattern = paths.Pattern(own.path)
+        self.strict = own.consistency == "strict"
+        self.shadow = own.mode == "shadow"
+        self.not_found_ttl = own.not_found_ttl
+        if self.not_found_ttl is None and own.ttl is not None:
+            self.not_found_ttl = min(own.ttl, DEFAULT_NOT_FOUND_TTL)
+        self.unpromised = bool(own.ttl or own.not_found_ttl)
+        """The route stores responses for which the origin has not said who may see them."""
+        policy = HeaderPolicy(
+            key_everything=self.unpromised,
+            credentials=own.credentials or ("bypass" if self.unpromised else None),
+            ignore_cookies=tuple(own.ignore_cookies),
+            ignore_headers=tuple(own.ignore_headers),
+            key_host=settings.origin.host is None,
+        )
+        self.keyer = _keyer(policy)
+        self.terms = self._terms(policy, settings)
+
+        self.canonical_id = id_rule(own.id) if own.id else None
+        self.id_segments = self.pattern.parameters[own.id_parameter] if own.id_parameter else None
+        self.id_query = own.id.query.encode() if own.id and own.id.query else None
+        self.ignored_query = wildcards(own.ignore_query).fullmatch
+        self.allowed_query = None if own.allow_query is None else wildcards(own.allow_query).fullmatch
+        self.reads_query = bool(own.ignore_query or self.allowed_query or self.id_query)
+        self.gate = own.name if isinstance(own.gate, GateSettings) else own.gate
+        self.fallback = canned(own.fallback, "fallback") if own.fallback else None
+
+        where = f"route '{own.name}' ({own.path})"
+        source = f"the query parameter '{own.id.query}', given once," if own.id and own.id.query else "the id"
+        self.invalid_id = bad_request(
+            "invalid id",
+            f"On {where}, {source} must be {describe_id_rule(own.id) if own.id else 'valid'}. "
+            "If this URL is another endpoint, give it a route of its own above that one.",
+        )
+        self.invalid_query = bad_request(
+            "query not allowed",
+            f"On {where}, allow_query permits only: {', '.join(own.allow_query or ['no parameters'])}.",
+        )
+        self.absent = problem(404, "proxy_internal_response", "gated", f"On {where}, no such id exists.")
+        owner = (
+            next((route for route in settings.routes if route.name == self.gate), None) if self.gate else None
+        )
+        if owner and isinstance(owner.gate, GateSettings) and owner.gate.reply:
+            self.absent = canned(owner.gate.reply, "gated")
+
+    def _terms(self, policy: HeaderPolicy, settings: Settings) -> Terms:
+        own = self.settings
+        lifetimes = (own.ttl, self.not_found_ttl, own.stale_while_revalidate, own.stale_if_error)
+        rules = (
+            own.model_dump_json(include=_SHARING_RULES, exclude_defaults=True),
+            own.id and (own.id.type, own.id.query),
+            self.name,
+            tuple(vars(policy).values()),
+            settings.origin.host,
+            [lifetime is None for lifetime in lifetimes],
+        )
+        fingerprint = blake2b(repr(rules).encode(), digest_size=8).digest()
+        return Terms(fingerprint, settings.cache.version or "", tuple(time or 0.0 for time in lifetimes))
+
+    def item_path(self, id: bytes) -> list[bytes] | None:
+        """The segments of an item's path, if the id alone decides them."""
+        if len(self.pattern.parameters) > (self.id_segments is not None):
+            return None
+        segments = paths.literal_reading(self.settings.path.encode())
+        if self.id_segments is not None:
+            segments[self.id_segments] = id.split(b"/")
+        return segments
+
+
+class Router:
+    def __init__(self, settings: Settings) -> None:
+        self.routes = [Route(route, settings, rank) for rank, route in enumerate(settings.routes)]
+        rest = RouteSettings(name=UNMATCHED, path="/{path:path}", jitter=0)
+        self.unmatched = Route(rest, settings, len(self.routes))
+        self.find = paths.Matcher([(route.pattern, route) for route in self.routes], self.unmatched).find
+        self.batches = {
+            route.settings.batch.path.encode().lower().rstrip(b"/"): route
+            for route in reversed(self.routes)
+            if route.settings.batch
+        }
+        self.creations = [
+            (paths.Pattern(route.settings.created_by.path), route)
+            for route in self.routes
+            if route.settings.created_by
+        ]
+        self.gated = [route for route in self.routes if isinstance(route.settings.gate, GateSettings)]
+
+    def covering(self, route: Route) -> Route | None:
+        """An earlier route that takes every path of this one."""
+        anything = [literal or b"\0" for literal in route.pattern.literals]
+        longer = [[*anything, *[b"\0"] * 32]] if route.pattern.open_ended else []
+        found = [self.find(segments) for segments in (anything, *longer)]
+        return None if route in found else found[0]
+
+    def readings(self, path: bytes) -> list[tuple[Route, list[bytes]]]:
+        """Each way in which an origin may read the path, the one with the earlier route first."""
+        literal, lenient = paths.literal_reading(path), paths.lenient_reading(path)
+        found = [literal] if literal == lenient else [lenient, literal]
+        return sorted(((self.find(segments), segments) for segments in found), key=lambda pair: pair[0].rank)

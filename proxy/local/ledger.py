@@ -1,0 +1,164 @@
+"""The sole authority on whether an entry has been invalidated.
+
+Every invalidation takes the next position and marks its labels with it. An entry is stamped with the
+position at which its fetch began, and is valid while none of its labels has a later mark. So a purge costs
+the same however many entries it ends, and a fetch in flight needs no special care.
+
+Positions belong to this process. A record of the fleet's log advances the position by a whole `_STEP`, which
+leaves room in between for changes that this pod applies by itself while it cannot reach the log.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from proxy.model import Change, Entry
+from proxy.rules.labels import EVERYTHING
+
+_STEP = 1 << 32
+_NO_POSITION = -1
+_SOFT = 1
+
+
+class _Mark(Struct, gc=False):
+    position: int
+    at: float
+    lags_until: float
+
+
+class _Doubt(NamedTuple):
+    """Invalidations before `position` may have been missed, though none before the time `since`."""
+
+    position: int
+    since: float
+    noticed: float
+
+
+class Ledger:
+    def __init__(self, trust_for: float, capacity: int = 100_000) -> None:
+        self.trust_for = trust_for
+        self.position = 0
+        self.settled = 0
+        """An entry with this stamp is valid, and needs no review."""
+        self._capacity = capacity
+        self._floor = 0
+        self._marks: dict[int, _Mark] = {}
+        self._older_marks: dict[int, _Mark] = {}
+        self._older_until = 0
+        self._forgotten_lag = self._older_lag = self._longest_lag = 0.0
+        self._doubts: list[_Doubt] = []
+        self._cut_off_since: float | None = None
+        self._epoch = 0
+        self._log_base = 0
+        self._shared_floor = 0
+
+    def apply(self, change: Change, sequence: int | None = None) -> None:
+        """Applies a record of the log or, without a `sequence`, a change of this pod's own."""
+        self._move_to(self.position + 1 if sequence is None else self._log_base + sequence * _STEP)
+        mark = _Mark(self.position, change.at, change.at + change.lag)
+        if change.lag:
+            self._longest_lag = max(self._longest_lag, mark.lags_until)
+        for label in change.labels:
+            label |= _SOFT if change.soft else 0
+            earlier = self._mark(label)
+            if earlier is None or (earlier.lags_until <= mark.lags_until and earlier.at <= mark.at):
+                self._marks[label] = mark
+            else:
+                lags_until = max(earlier.lags_until, mark.lags_until)
+                self._marks[label] = _Mark(mark.position, max(earlier.at, mark.at), lags_until)
+        if len(self._marks) >= self._capacity:
+            self._forget_older_marks()
+
+    def review(self, entry: Entry, now: float, strict: bool) -> bool:
+        """Whether the entry may still be used. Brings its stamp and, after a soft purge, its expiry up to date."""
+        if entry.stamp == self.settled:
+            return True
+        if self.last_change(entry.labels, hard_only=True) > entry.stamp:
+            return False
+        for label in (EVERYTHING, *entry.labels):
+            mark = self._mark(label | _SOFT)
+            if mark and mark.position > entry.stamp:
+                entry.expire_by(min(mark.at, now))
+        for doubt in self._doubts:
+            if doubt.position > entry.stamp:
+                if strict:
+                    return False
+                entry.end_by(self._trusted_until(entry, doubt.since))
+        entry.stamp = self.position
+        if self._cut_off_since is None:
+            return True
+        return not strict and now < self._trusted_until(entry, self._cut_off_since)
+
+    def last_change(self, labels: Iterable[int], *, hard_only: bool = False) -> int:
+        """The latest position at which something with these labels was, or may have been, invalidated."""
+        latest = self._floor
+        if self._marks or self._older_marks:
+            for label in (EVERYTHING, *labels):
+                if (mark := self._mark(label)) and mark.position > latest:
+                    latest = mark.position
+                if not hard_only and (mark := self._mark(label | _SOFT)) and mark.position > latest:
+                    latest = mark.position
+        return latest
+
+    def lags_until(self, labels: Iterable[int], replica_lag: float) -> float:
+        """Until when the origin may still give a value that has been invalidated."""
+        until = self._forgotten_lag
+        if self._marks or self._older_marks:
+            for label in (EVERYTHING, *labels):
+                for mark in (self._mark(label), self._mark(label | _SOFT)):
+                    if mark and (replica_lag or mark.lags_until > mark.at):
+                        until = max(until, mark.lags_until, mark.at + replica_lag)
+        return until
+
+    def doubt(self, since: float, now: float) -> None:
+        """Invalidations may have been missed. Shared entries are dropped, and local ones replaced gradually."""
+        while self._doubts and self._doubts[0].noticed + self.trust_for < now:
+            self._floor = max(self._floor, self._doubts.pop(0).position)
+        self._doubts.append(_Doubt(self.position, since, now))
+        self._shared_floor = self.position // _STEP * _STEP
+
+    def follow(self, epoch: int, sequence: int, since: float, now: float) -> None:
+        """Continues after record `sequence` of a log whose earlier records this pod has not all seen."""
+        self._move_to((self.position // _STEP + 1) * _STEP)
+        self._epoch, self._log_base = epoch, self.position - sequence * _STEP
+        self.doubt(since, now)
+
+    def cut_off(self, since: float | None) -> None:
+        """Tells since when the fleet's log has been out of reach, or with None that it is back."""
+        self._cut_off_since = since
+        self._move_to(self.position)
+
+    def shared_stamp(self, position: int) -> tuple[int, int] | None:
+        """A position as the epoch and sequence that other pods understand, if they can."""
+        if position < self._shared_floor:
+            return None
+        return self._epoch, (position - self._log_base) // _STEP
+
+    def valid_from(self, labels: Iterable[int]) -> int:
+        """The sequence from which another pod's fetch of something with these labels is of use here."""
+        return -((self._log_base - max(self.last_change(labels), self._shared_floor)) // _STEP)
+
+    def local_stamp(self, epoch: int, sequence: int) -> int | None:
+        """Another pod's stamp as a position here, unless the log is not known back to it."""
+        position = self._log_base + sequence * _STEP
+        return (
+            min(position, self.position) if epoch == self._epoch and position >= self._shared_floor else None
+        )
+
+    def _move_to(self, position: int) -> None:
+        self.position = position
+        self.settled = position if self._cut_off_since is None else _NO_POSITION
+
+    def _mark(self, label: int) -> _Mark | None:
+        return self._marks.get(label) or self._older_marks.get(label)
+
+    def _trusted_until(self, entry: Entry, since: float) -> float:
+        # Spread over the second half of the time, so that copies do not all end together.
+        return max(entry.fetched, since) + self.trust_for * (1 - hash(entry.key) % 1024 / 2048)
+
+    def _forget_older_marks(self) -> None:
+        """Entries not reviewed since then fall below the floor, so forgetting is safe."""
+        self._floor = max(self._floor, self._older_until)
+        self._forgotten_lag, self._older_lag = self._older_lag, self._longest_lag
+        self._older_marks, self._marks, self._older_until = self._marks, {}, self.position

@@ -1,0 +1,219 @@
+"""One request and its response on a connection to the origin."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from typing import Any
+
+from aiohttp import ClientError, StreamReader
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+from aiohttp.streams import EofStream
+
+from proxy.model import Body, Fields, Request
+from proxy.rules.fields import HOP_BY_HOP, Headers, connection_options, without
+
+READ_BUFFER = 1 << 15
+MAX_FIELD = 1 << 16
+MAX_FIELDS = 256
+
+# aiohttp reports a read from a connection that has closed as a RuntimeError.
+BROKEN = (OSError, ClientError, HttpProcessingError, EofStream, RuntimeError)
+
+_UNWRITABLE = re.compile(rb"[\r\n\0]").search
+_STREAM_TYPES = re.compile(
+    rb"text/event-stream|multipart/x-mixed-replace|application/(x-ndjson|jsonl|stream\+json|json-seq|grpc)",
+    re.I,
+).match
+
+
+class OriginError(Exception):
+    """`kind` is an error type of RFC 9209. Unless `sent`, the origin cannot have seen the request."""
+
+    def __init__(self, kind: str, *, sent: bool = True) -> None:
+        super().__init__(kind)
+        self.kind, self.sent = kind, sent
+        self.timed_out = kind.endswith("timeout")
+
+
+class UploadError(Exception):
+    """The client did not finish its request's body. The argument is the answer to give it."""
+
+
+class Exchange:
+    status: int
+    reason: bytes
+    fields: Fields
+    """The response's end-to-end fields."""
+    headers: Headers
+    upgrade: bytes | None
+
+    def __init__(self, connection: Connection) -> None:
+        assert connection.protocol is not None
+        self._connection, self.protocol = connection, connection.protocol
+        self._upload: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._unread: list[bytes] = []
+        self._payload: StreamReader | None = None
+        self.on_end: Callable[[], None] | None = None
+        """Called when the origin's work is over, which may be before the client has read it all."""
+
+    async def begin(self, request: Request, head: bytes, chunked: bool, timeout: float) -> None:
+        """Sends the request and waits for the response's head."""
+        protocol = self.protocol
+        protocol.set_response_params(
+            skip_payload=request.method == b"HEAD",
+            read_until_eof=True,
+            auto_decompress=False,
+            read_bufsize=READ_BUFFER,
+            max_field_size=MAX_FIELD,
+            max_headers=MAX_FIELDS,
+        )
+        if protocol.transport is None:
+            raise ConnectionResetError
+        if isinstance(request.body, bytes):
+            protocol.transport.write(head + request.body)
+            self.fail_after(timeout)
+        else:
+            protocol.transport.write(head)
+            self._upload = asyncio.create_task(self._send_body(request.body, chunked, timeout))
+        while True:
+            message, self._payload = await protocol.read()
+            self._take_head(message)
+            if self.status >= 200 or self.status == 101:
+                break
+            if request.on_interim:
+                request.on_interim(self.status, self.reason, self.fields)
+        self.fail_after(None)
+
+    @property
+    def is_complete(self) -> bool:
+        return self._payload is not None and self._payload.is_eof()
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether the response is of a kind that is read as it arrives and may never end."""
+        if b"content-length" in self.headers:
+            return False
+        return self.status == 101 or _STREAM_TYPES(self.headers.get(b"content-type", b"")) is not None
+
+    @property
+    def length(self) -> int | None:
+        length = self.headers.get(b"content-length", b"")
+        return int(length) if length.isdigit() and len(length) < 20 else None
+
+    async def read(self) -> bytes:
+        if self._unread:
+            return self._unread.pop()
+        assert self._payload is not None
+        try:
+            return await self._payload.readany()
+        except BROKEN as error:
+            raise OriginError("http_response_incomplete") from error
+
+    async def read_whole(self, fits: Callable[[int], bool], patience: float | None = None) -> bytes | None:
+        """The body, unless it grows to a size that `fits` refuses or takes too long. Then `read` has it all."""
+        if not fits(self.length or 0):
+            return None
+        pieces, size = [], 0
+        try:
+            if self.is_complete and not self._unread:
+                pieces.append(await self.read())
+                if fits(len(pieces[0])):
+                    return pieces[0]
+            else:
+                async with asyncio.timeout(patience):
+                    while fits(size):
+                        if not (piece := await self.read()):
+                            return b"".join(pieces)
+                        pieces.append(piece)
+                        size += len(piece)
+        except TimeoutError:
+            pass
+        self._unread += reversed([piece for piece in pieces if piece])
+        return None
+
+    def release_by(self, seconds: float) -> None:
+        """Calls `on_end` when the body has arrived, or after `seconds` if it is still arriving."""
+        if self._payload is None or self._payload.is_eof() or not seconds:
+            self._end()
+        else:
+            self._payload.on_eof(self._end)
+            self._set_timer(seconds, self._end)
+
+    def fail_after(self, seconds: float | None) -> None:
+        self._set_timer(seconds, lambda: self._fail(OriginError("http_response_timeout")))
+
+    def interrupt(self) -> None:
+        """Makes a read that is waiting fail."""
+        self._fail(OriginError("connection_terminated"))
+
+    def close(self) -> None:
+        """Returns the connection to the pool if the exchange is complete, and drops it if not."""
+        self.fail_after(None)
+        self._end()
+        uploading = self._upload is not None and self._upload.cancel()
+        if uploading or not self.is_complete or self.protocol.upgraded:
+            if self._connection.protocol:
+                self.protocol.abort()
+            self._connection.close()
+        else:
+            if self._connection.protocol and self._payload and not self._payload.at_eof():
+                self.protocol.force_close()  # it may have paused reading for a body that nobody will take
+            self._connection.release()
+
+    def _take_head(self, message: RawResponseMessage) -> None:
+        fields: Fields = message.raw_headers
+        headers = Headers(fields)
+        self.status, self.reason = message.code, message.reason.encode(errors="surrogateescape")
+        # The client's parser is lenient, and what it lets through must not split a line on the way out.
+        if _UNWRITABLE(b"".join([self.reason, *headers.values()])) or not 100 <= self.status <= 999:
+            raise OriginError("http_protocol_error")
+        self.upgrade = headers.get(b"upgrade")
+        if not HOP_BY_HOP.isdisjoint(headers):
+            dropped = HOP_BY_HOP
+            if headers.get(b"connection", b"close").lower() not in (b"close", b"keep-alive"):
+                # Fields that restrict sharing are for us even then, and do the client no harm.
+                dropped |= connection_options(headers[b"connection"]) - {b"cache-control", b"vary"}
+            if b"transfer-encoding" in headers:
+                dropped |= {b"content-length"}
+            fields = without(fields, dropped)
+            for name in dropped.intersection(headers):
+                del headers[name]
+        self.fields, self.headers = fields, headers
+
+    async def _send_body(self, body: Body, chunked: bool, timeout: float) -> None:
+        """The origin's deadline runs only while it is the origin that we wait for."""
+        writer = StreamWriter(self.protocol, asyncio.get_running_loop())
+        writer.chunked = chunked
+        try:
+            while piece := await body.read():
+                self._await_origin(timeout)
+                await writer.write(piece)
+                self._await_origin(None)
+            self._await_origin(timeout)
+            await writer.write_eof()
+        except UploadError as error:
+            self._fail(error)
+        except BROKEN:
+            # It may have answered before it stopped reading, which `begin` will see.
+            self.protocol.force_close()
+
+    def _await_origin(self, timeout: float | None) -> None:
+        if not hasattr(self, "status") or self.status < 200:
+            self.fail_after(timeout)
+
+    def _fail(self, error: Exception) -> None:
+        self.protocol.set_exception(error)
+        if self._payload is not None and not self._payload.is_eof():
+            self._payload.set_exception(error)
+
+    def _set_timer(self, seconds: float | None, callback: Callable[[], Any]) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, callback)
+
+    def _end(self) -> None:
+        if self.on_end:
+            on_end, self.on_end = self.on_end, None
+            on_end()

@@ -1,0 +1,132 @@
+"""The change log: one Redis stream that every pod appends to and applies in order."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from proxy.clock import Clock
+from proxy.config.schema import RedisSettings
+from proxy.fleet import scripts
+from proxy.fleet.base import Unavailable
+from proxy.fleet.formats import decode_change, encode_change
+from proxy.fleet.link import PATIENT, Command, Link
+from proxy.model import Change
+
+SILENT_AFTER = 2.5
+LOST_AFTER = 5.0
+FORGET_AFTER = 300.0
+_LIFETIME_MS = 24 * 3600 * 1000
+_PAGE = 500
+_NAMES_PER_RECORD = 100
+_BLOCK_SECONDS = 5
+
+
+class Pulse(NamedTuple):
+    epoch: int
+    sequence: int
+    epoch_age: float
+    silent_pods: int
+    switch: Change | None
+
+
+class Log:
+    def __init__(
+        self, link: Link, settings: RedisSettings, clock: Clock, apply: Callable[[Change, int], None]
+    ) -> None:
+        self._link, self.size, self._clock, self._apply = link, settings.log_size, clock, apply
+        stem = f"{settings.namespace}:{{{settings.namespace}}}"
+        self._keys = [f"{stem}:{part}" for part in ("log", "meta", "alive", "missing")]
+        self.epoch = self.sequence = 0
+        self._last_record = b""
+
+    async def beat(self, pod: str, switch: Change, *, judge: bool, timeout: float | None = None) -> Pulse:
+        """Makes sure that the log is intact or new. Reports `pod` alive and, with `judge`, others lost."""
+        now = self._clock()
+        lost = encode_change(Change(now, lost=True)) if judge else b""
+        times = (int(seconds * 1000) for seconds in (SILENT_AFTER, LOST_AFTER, FORGET_AFTER))
+        arguments: Command = [self._last_record, encode_change(Change(now)), lost, pod, repr(switch.at)]
+        epoch, sequence, age, silent, kept = await self._run(
+            scripts.BEAT, self._keys, [*arguments, encode_change(switch), *times], timeout
+        )
+        return Pulse(epoch, sequence, age / 1000, silent, decode_change(kept, now) if kept else None)
+
+    async def goodbye(self, pod: str) -> None:
+        await self._link.pipeline([("ZREM", key, pod) for key in self._keys[2:]])
+
+    async def rejoin(self, epoch: int) -> tuple[int, float] | None:
+        """Moves to the log's oldest record, and gives its sequence and time, unless the pod's own place is kept."""
+        records = await self._link.execute("XRANGE", self._keys[0], "-", "+", "COUNT", 1, timeout=PATIENT)
+        if not records:
+            raise Unavailable("the change log is gone")
+        first_epoch, first, record = _parse(records[0])
+        if first_epoch != epoch:
+            raise Unavailable("the change log was replaced")
+        if epoch == self.epoch and first <= self.sequence:
+            return None
+        self.epoch, self.sequence, self._last_record = epoch, first, record
+        return first, decode_change(record, self._clock()).at
+
+    async def exchange(self, changes: Sequence[Change] = (), timeout: float | None = None) -> None:
+        """Appends the changes, then applies every record up to the last of them, or up to now."""
+        while True:
+            start = (self.epoch, self.sequence, self._last_record)
+            if changes:
+                encoded = [encode_change(part) for change in changes for part in _records(change)]
+                records = await self._run(scripts.APPEND, self._keys[:1], [_PAGE, *encoded], timeout)
+                changes = ()
+            else:
+                place = f"{self.epoch}-{self.sequence}"
+                records = await self._link.execute(
+                    "XRANGE", self._keys[0], place, "+", "COUNT", _PAGE, timeout=timeout
+                )
+            # The reply starts with the record that we saw last, which shows that this is still the same log.
+            if not records or _parse(records[0]) != start:
+                raise Unavailable("the change log was replaced, rewound or cut")
+            self._take(records)
+            if len(records) < _PAGE:
+                return
+
+    async def follow(self) -> None:
+        """Applies records as they are appended, until that fails."""
+        while True:
+            place = {self._keys[0]: f"{self.epoch}-{self.sequence}"}
+            for _, records in await self._link.call(_reader(place), _BLOCK_SECONDS + PATIENT) or ():
+                self._take(records)
+            await asyncio.sleep(0.001)  # under many writes, fewer and larger reads
+
+    async def _run(self, script: str, keys: list[str], arguments: Command, timeout: float | None) -> Any:
+        common = (self.size, _LIFETIME_MS, self.epoch, self.sequence)
+        return await self._link.execute(
+            "EVAL", script, len(keys), *keys, *common, *arguments, timeout=timeout
+        )
+
+    def _take(self, records: list[Any]) -> None:
+        now = self._clock()
+        for epoch, sequence, record in map(_parse, records):
+            if epoch != self.epoch or sequence > self.sequence + 1:
+                raise Unavailable("the change log was replaced or cut")
+            if sequence > self.sequence:
+                self.sequence, self._last_record = sequence, record
+                self._apply(decode_change(record, now), sequence)
+
+
+def _reader(place: dict[str, str]) -> Callable[[Any], Any]:
+    return lambda client: client.xread(place, count=_PAGE, block=_BLOCK_SECONDS * 1000)
+
+
+def _parse(record: Any) -> tuple[int, int, bytes]:
+    """redis-py gives a record's fields as a dict, and a script gives them as a list."""
+    id, fields = record
+    epoch, _, sequence = id.partition(b"-")
+    return int(epoch), int(sequence), fields.get(b"change", b"") if isinstance(fields, dict) else fields[1]
+
+
+def _records(change: Change) -> Iterator[Change]:
+    """A large change as several small ones, so that the log's length bounds its size."""
+    size = _NAMES_PER_RECORD
+    for start in range(0, max(1, len(change.labels), len(change.ids)), size):
+        yield replace(
+            change, labels=change.labels[start : start + size], ids=change.ids[start : start + size]
+        )

@@ -1,0 +1,81 @@
+"""One gate: its filter, whether that is current, and switching to another without losing an id."""
+
+import asyncio
+from typing import Any
+
+from proxy.clock import Clock
+from proxy.config.routes import GateSettings, RouteSettings
+from proxy.gate.filter import Filter
+from proxy.gate.knowledge import Knowledge
+from proxy.gate.sharing import Edition
+from proxy.gate.verifier import Verifier
+
+_IDS_PER_TURN = 1000
+
+
+class Gate:
+    def __init__(self, route: RouteSettings, knowledge: Knowledge, clock: Clock) -> None:
+        self.name, self.knowledge, self._clock = route.name, knowledge, clock
+        self.configure(route)
+        self.verifier = Verifier()
+        self.edition: Edition | None = None
+        self.unheard_until = 0.0
+        """This pod did not hear of ids learned before this time, and no other pod has passed them on yet."""
+        self.missing = 0
+        self.last_error = ""
+
+    def configure(self, route: RouteSettings) -> None:
+        assert isinstance(route.gate, GateSettings) and route.id
+        self.settings, self.id_settings, self.replica_lag = route.gate, route.id, route.replica_lag
+
+    @property
+    def doubted_at(self) -> float:
+        return max(self.knowledge.doubted_at, self.unheard_until)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the list and the learned ids together lack no id that this pod could know of."""
+        return self.edition is not None and self.edition.made_at > self.doubted_at
+
+    async def absorb(self, learned: dict[bytes, float]) -> None:
+        for count, (id, at) in enumerate(learned.items(), start=1):
+            if id not in self.knowledge.learned:
+                self.knowledge.learn(id, at)
+            if count % _IDS_PER_TURN == 0:
+                await asyncio.sleep(0)
+
+    async def switch(self, filter: Filter, edition: Edition, *, from_list: bool) -> None:
+        """Lookups also consult the learned ids, so none is missed while they are copied into the new bits."""
+        knowledge = self.knowledge
+        if self.edition and self.edition.read_at >= edition.read_at:
+            return
+        knowledge.filter, self.edition = filter, edition
+        if from_list:
+            knowledge.doubt(knowledge.forgotten_at)
+        for count, id in enumerate(list(knowledge.learned), start=1):
+            if knowledge.filter is not filter:
+                return
+            if knowledge.learned.get(id, edition.supersedes_before) < edition.supersedes_before:
+                del knowledge.learned[id]
+            else:
+                filter.add(id)
+            if count % _IDS_PER_TURN == 0:
+                await asyncio.sleep(0)
+
+    def status(self) -> dict[str, Any]:
+        filter = self.knowledge.filter
+        return {
+            "ready": filter is not None,
+            "current": self.is_current,
+            "complete": self.settings.complete,
+            "ids": filter.count if filter else 0,
+            "capacity": filter.capacity if filter else 0,
+            "bytes": filter.size if filter else 0,
+            "fill": filter.count / filter.capacity if filter else 0,
+            "error_rate": filter.expected_error_rate if filter else 1,
+            "age_seconds": max(0, self._clock() - self.edition.read_at) if self.edition else 0,
+            "refresh_seconds": self.settings.refresh,
+            "learned": len(self.knowledge.learned),
+            "missing": self.missing,
+            "last_error": self.last_error or None,
+        }

@@ -1,0 +1,229 @@
+"""Keeps one gate's filter fresh: builds it when due, shares it, or takes the one that another pod built."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from hashlib import blake2b
+
+from proxy.clock import Clock
+from proxy.fleet.base import Fleet, Unavailable
+from proxy.gate.build import build_filter
+from proxy.gate.filter import FilterError
+from proxy.gate.gate import Gate
+from proxy.gate.lists import ListError
+from proxy.gate.sharing import LIFETIME, Edition, Manifest, Shelf
+from proxy.gate.sources import open_list
+from proxy.metrics import Metrics
+from proxy.model import Change
+from proxy.tasks import wait_for
+
+_LOOK_EVERY = 1.0
+_MIN_REBUILD_GAP = 5.0
+_MAX_RETRY_GAP = 60.0
+# A live list may come from a long transaction or a lagging replica, so learned ids outlast it by this much.
+_LEARNED_MARGIN = 60.0
+
+log = logging.getLogger(__name__)
+
+
+class ListShrank(ListError):
+    """A list is suspiciously short."""
+
+
+class Keeper:
+    def __init__(self, gate: Gate, fleet: Fleet, metrics: Metrics, clock: Clock) -> None:
+        self.gate, self._fleet, self._metrics, self._clock = gate, fleet, metrics, clock
+        self._shelf = Shelf(fleet, gate.name, gate.id_settings.type)
+        self._busy = asyncio.Lock()
+        self.wake = asyncio.Event()
+        self._started_at = clock()
+        self._taken: Manifest | None = None
+        self._has_history = False
+        self._next_build = 0.0
+        self._retry_gap = 0.5
+
+    async def run(self) -> None:
+        while True:
+            self.wake.clear()
+            try:
+                async with self._busy:
+                    await self._step()
+            except Exception:
+                log.exception("a gate's upkeep failed", extra={"gate": self.gate.name})
+            await wait_for(self.wake, _LOOK_EVERY if self.gate.edition else _LOOK_EVERY / 4)
+
+    async def replace(self, chunks: AsyncIterator[bytes] | None, made_at: float | None, force: bool) -> bool:
+        """Builds from a pushed list, or else the configured one. Tells whether the fleet has it too."""
+        began = self._clock()
+        async with self._busy:
+            with suppress(Unavailable):
+                await self._take_shared()
+            await self._build(chunks, min(made_at or began, began), force)
+            return await self._share()
+
+    async def _step(self) -> None:
+        if not self._has_history:
+            self.gate.unheard_until = max(self.gate.unheard_until, self._fleet.known_since)
+        try:
+            needs_sharing = self._needs_sharing(await self._take_shared())
+        except Unavailable:
+            needs_sharing = False
+        if not (needs_sharing or self._is_due()) or not (lease := await self._fleet.claim(self._shelf.name)):
+            return
+        try:
+            with suppress(Unavailable):
+                needs_sharing = self._needs_sharing(await self._take_shared())
+            if self._is_due():
+                with suppress(ListError):
+                    await self._build(None, 0, force=False)
+                    needs_sharing = True
+            if needs_sharing:
+                await self._share()
+        finally:
+            lease.finish()
+
+    def _is_due(self) -> bool:
+        gate, now = self.gate, self._clock()
+        edition, filter, location = gate.edition, gate.knowledge.filter, gate.settings.ids
+        if location is None or now < self._next_build:
+            return False
+        if edition is None or filter is None or now >= edition.read_at + gate.settings.refresh:
+            return True
+        if edition.source not in ("", self._source()) and edition.read_at < self._started_at:
+            return True
+        if now < edition.read_at + _MIN_REBUILD_GAP:
+            return False
+        if location.startswith(("http://", "https://")):
+            in_doubt = (
+                gate.settings.complete and not gate.is_current and now - gate.replica_lag > gate.doubted_at
+            )
+            return in_doubt or filter.count > filter.capacity
+        with suppress(OSError):
+            return edition.read_at < os.stat(location).st_mtime <= now - _LOOK_EVERY
+        return False
+
+    def _source(self) -> str:
+        settings = self.gate.settings
+        return blake2b(f"{settings.ids} {settings.error_rate}".encode(), digest_size=8).hexdigest()
+
+    def reconfigured(self) -> None:
+        self._started_at, self._next_build = self._clock(), 0
+        self.wake.set()
+
+    async def _build(self, chunks: AsyncIterator[bytes] | None, made_at: float, force: bool) -> None:
+        gate, began = self.gate, self._clock()
+        settings, last, live = gate.settings, gate.edition, False
+        try:
+            if chunks is not None:
+                filter = await build_filter(chunks, gate.id_settings, settings.error_rate)
+            elif settings.ids is None:
+                raise ListError("this gate has no `ids` to read; push a list instead")
+            else:
+                async with open_list(settings.ids, settings.headers, began) as listing:
+                    filter = await build_filter(listing.chunks, gate.id_settings, settings.error_rate)
+                made_at, live = min(listing.made_at, began), listing.live
+                if last and not live and made_at < self._started_at and not force:
+                    made_at = min(made_at, last.made_at)  # a file's time may only tell when it was mounted
+            if not force and (not filter.count or (last and filter.count * 2 < last.listed)):
+                size = f"under half of the last one's {last.listed}" if last and last.listed else "none"
+                raise ListShrank(
+                    f"the list has {filter.count} ids, which is {size}; force it if that is right"
+                )
+        except ListError as error:
+            gate.last_error = str(error)
+            self._metrics.count("gate_builds_total", gate.name, "failed")
+            log.error(
+                "an id list was refused; the gate keeps its filter",
+                extra={"gate": gate.name, "cause": str(error)},
+            )
+            self._retry_gap = min(2 * self._retry_gap, _MAX_RETRY_GAP if last else _MIN_REBUILD_GAP)
+            self._next_build = self._clock() + self._retry_gap
+            raise
+        made_at -= gate.replica_lag
+        supersedes_before = made_at - _LEARNED_MARGIN if live else 0
+        edition = Edition(began, made_at, supersedes_before, filter.count, "" if chunks else self._source())
+        await gate.switch(filter, edition, from_list=True)
+        took = self._clock() - began
+        # Doubt can come often, and must not keep the origin's database busy listing ids.
+        gate.last_error, self._retry_gap = "", 0.5
+        self._next_build = began + min(10 * took, settings.refresh)
+        self._metrics.count("gate_builds_total", gate.name, "ok")
+        log.info(
+            "built a gate's filter",
+            extra={"gate": gate.name, "ids": edition.listed, "seconds": round(took, 2)},
+        )
+
+    async def _take_shared(self) -> Manifest | None:
+        gate, manifest = self.gate, await self._shelf.manifest()
+        if manifest is None or manifest == self._taken:
+            return manifest
+        if not await self._fleet.catch_up():
+            raise Unavailable("not in step with the log")
+        try:
+            is_newer = gate.edition is None or manifest.edition.read_at > gate.edition.read_at
+            if is_newer or not self._has_history:
+                await gate.absorb(await self._shelf.load_learned(manifest))
+                filter = await self._shelf.load_bits(manifest) if is_newer else None
+                self._inherit(manifest)
+                if filter:
+                    await gate.switch(filter, manifest.edition, from_list=False)
+                    gate.last_error = ""
+        except FilterError as error:
+            log.warning("a shared filter cannot be used", extra={"gate": gate.name, "cause": str(error)})
+            if await self._shelf.manifest() == manifest:
+                await self._shelf.withdraw()
+            return None
+        self._taken = manifest
+        return manifest
+
+    def _inherit(self, manifest: Manifest) -> None:
+        """The manifest and the log together tell the whole story only if the log goes back to the manifest."""
+        gate, knowledge = self.gate, self.gate.knowledge
+        knowledge.doubt(manifest.doubted_at)
+        knowledge.forgotten_at = max(knowledge.forgotten_at, manifest.forgotten_at)
+        if self._fleet.ledger.local_stamp(*manifest.stamp) is not None:
+            gate.unheard_until, self._has_history = 0, True
+        elif not self._has_history:
+            gate.unheard_until = max(gate.unheard_until, self._started_at)
+
+    def _needs_sharing(self, manifest: Manifest | None) -> bool:
+        if not self._fleet.shared or self.gate.edition is None:
+            return False
+        if manifest is None or manifest.edition.read_at < self.gate.edition.read_at:
+            return True
+        aging = self._fleet.is_aging(manifest.stamp) or self._clock() > manifest.written_at + LIFETIME / 2
+        return aging and (self._has_history or self.gate.is_current)
+
+    async def _share(self) -> bool:
+        fleet, gate, knowledge = self._fleet, self.gate, self.gate.knowledge
+        if not fleet.shared:
+            return True
+        try:
+            old = await self._take_shared()
+            if not await fleet.catch_up():
+                return False
+            # Taken in one step, and before the bits, so that any later id is in the log after the stamp.
+            stamp, learned = fleet.ledger.shared_stamp(fleet.ledger.position), dict(knowledge.learned)
+            filter, edition = knowledge.filter, gate.edition
+            doubted_at, forgotten_at = gate.doubted_at, knowledge.forgotten_at
+            assert filter and edition and stamp
+            if (
+                old
+                and (old.edition, old.forgotten_at) == (edition, forgotten_at)
+                and await self._shelf.has_bits(old)
+            ):
+                bits, header = old.bits, old.header
+            else:
+                bits, header = await self._shelf.store_bits(filter)
+            learned_name = await self._shelf.store_learned(learned)
+            manifest = Manifest(
+                edition, header, bits, learned_name, stamp, doubted_at, forgotten_at, self._clock()
+            )
+            await self._shelf.store(manifest, old)
+        except Unavailable:
+            return False
+        self._taken = manifest
+        self._has_history |= not gate.unheard_until
+        return await fleet.publish(Change(self._clock(), published=gate.name))

@@ -1,0 +1,95 @@
+"""A gate's filter in Redis: a small manifest that names chunks of bits and the learned ids."""
+
+import secrets
+
+import msgspec
+from msgspec import Struct
+
+from proxy.fleet.base import Fleet
+from proxy.gate.filter import Filter, FilterError, FilterHeader, load_filter
+
+FORMAT = 1
+LIFETIME = 7 * 24 * 3600.0
+_REPLACED_LIFETIME = 30.0
+
+
+class Edition(Struct, frozen=True):
+    """Where a filter's ids came from."""
+
+    read_at: float
+    """When reading the list began. The later edition wins."""
+    made_at: float
+    """The list has every id that existed before this time."""
+    supersedes_before: float
+    """Ids learned before this time are in the list, or deleted."""
+    listed: int
+    source: str
+
+
+class Manifest(Struct, frozen=True):
+    edition: Edition
+    header: FilterHeader
+    bits: str
+    learned: str
+    stamp: tuple[int, int]
+    """The log's epoch and sequence up to which the learned ids and the doubts are included."""
+    doubted_at: float
+    forgotten_at: float
+    written_at: float
+
+
+class Shelf:
+    """Every method raises Unavailable when Redis fails."""
+
+    def __init__(self, fleet: Fleet, gate: str, id_type: str) -> None:
+        self._fleet = fleet
+        self.name = f"gate:{FORMAT}:{gate}:{id_type}"
+
+    async def manifest(self) -> Manifest | None:
+        try:
+            return msgspec.json.decode(await self._fleet.read(self.name) or b"", type=Manifest)
+        except msgspec.DecodeError:
+            return None
+
+    async def load_learned(self, manifest: Manifest) -> dict[bytes, float]:
+        try:
+            return msgspec.msgpack.decode(
+                await self._fleet.read(manifest.learned) or b"", type=dict[bytes, float]
+            )
+        except msgspec.DecodeError:
+            raise FilterError("the learned ids are missing or unreadable") from None
+
+    async def load_bits(self, manifest: Manifest) -> Filter:
+        return await load_filter(manifest.header, lambda index: self._fleet.read(f"{manifest.bits}:{index}"))
+
+    async def store_learned(self, learned: dict[bytes, float]) -> str:
+        name = self._fresh_name()
+        await self._fleet.write(name, msgspec.msgpack.encode(learned), LIFETIME)
+        return name
+
+    async def store_bits(self, filter: Filter) -> tuple[str, FilterHeader]:
+        """The chunks last only briefly until `store` confirms them, so a failed attempt leaves nothing for long."""
+        bits = self._fresh_name()
+        header = await filter.export(lambda index, chunk: self._fleet.write(f"{bits}:{index}", chunk, 300))
+        return bits, header
+
+    async def has_bits(self, manifest: Manifest) -> bool:
+        return await self._fleet.keep(_chunks(manifest), LIFETIME)
+
+    async def store(self, manifest: Manifest, replaced: Manifest | None) -> None:
+        await self._fleet.keep(_chunks(manifest), LIFETIME)
+        await self._fleet.write(self.name, msgspec.json.encode(manifest), LIFETIME)
+        if replaced:
+            old_bits = _chunks(replaced) if replaced.bits != manifest.bits else []
+            await self._fleet.keep([replaced.learned, *old_bits], _REPLACED_LIFETIME)
+
+    async def withdraw(self) -> None:
+        """Clears a manifest whose parts are gone, which makes a pod that has the filter share it again."""
+        await self._fleet.write(self.name, b"", _REPLACED_LIFETIME)
+
+    def _fresh_name(self) -> str:
+        return f"{self.name}:{secrets.token_hex(6)}"
+
+
+def _chunks(manifest: Manifest) -> list[str]:
+    return [f"{manifest.bits}:{index}" for index in range(manifest.header.chunks)]

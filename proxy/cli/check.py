@@ -1,0 +1,35 @@
+"""`seawall check`."""
+
+import click
+
+from proxy.cli.options import with_sources
+from proxy.config.load import Sources
+from proxy.rules.routes import Router
+from proxy.rules.warm_lists import read_warm_lists
+
+
+@click.command("check")
+@with_sources
+@click.option(
+    "--replicas", type=click.IntRange(1), default=1, help="The number of pods to add the limits up for."
+)
+def command(sources: Sources, replicas: int) -> None:
+    """Validate the configuration, and say what the origin may be sent."""
+    settings = sources.load()
+    read_warm_lists(settings)
+    router, origin = Router(settings), settings.origin
+    click.echo(f"{sources.file or 'The configuration'} is valid: {len(router.routes)} route(s).")
+    for route in router.routes:
+        if (earlier := router.covering(route)) is not None:
+            click.echo(f"Warning: route '{route.name}' never matches, because '{earlier.name}' comes first.")
+    rate = f" and {origin.max_rate * replicas:g} a second" if origin.max_rate else ""
+    click.echo(
+        f"{replicas} pod(s) send the origin at most {origin.max_concurrency * replicas} limited requests at once{rate}."
+    )
+    for route in router.gated:
+        assert not isinstance(route.settings.gate, str | None)
+        verified = route.settings.gate.verify_rate * replicas
+        click.echo(f"Gate '{route.name}' checks at most {verified:g} unknown ids a second there.")
+    click.echo("Writes are not limited.")
+    if replicas > 1 and settings.redis is None:
+        click.echo("Warning: without redis, a write or purge reaches only the pod that it passes through.")

@@ -1,0 +1,95 @@
+"""`seawall explain`."""
+
+import json
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+import click
+
+from proxy.cli.options import with_sources
+from proxy.config.load import Sources
+from proxy.config.schema import Settings
+from proxy.model import Request
+from proxy.rules.headers import is_credential
+from proxy.rules.path_lists import parse_path
+from proxy.rules.reads import Read, classify
+from proxy.rules.routes import Router
+
+_BYPASS = {
+    "credentials": "it carries credentials ({}); see the settings credentials and ignore_cookies",
+    "ambiguous-path": "origins differ on what this path means",
+    "ambiguous-query": "origins differ on whether ; separates query parameters",
+    "method-override": "a header overrides its method, so it is treated as a write",
+    "precondition": "only the origin can evaluate If-Match and If-Unmodified-Since",
+    "websocket": "it opens a WebSocket",
+}
+
+
+@click.command("explain")
+@with_sources
+@click.argument("url")
+@click.option(
+    "-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="A header of the request."
+)
+def command(sources: Sources, url: str, headers: tuple[str, ...]) -> None:
+    """Say what would happen to a GET of URL, and why."""
+    settings = sources.load()
+    try:
+        target, host = parse_path(url), urlsplit(url).netloc if "://" in url.partition("?")[0] else ""
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="URL") from None
+    if not all(":" in header for header in headers):
+        raise click.BadParameter("must be 'Name: value'", param_hint="-H")
+    fields = [
+        (name.strip(), value.strip()) for name, _, value in (header.partition(":") for header in headers)
+    ]
+    if "host" not in (name.lower() for name, _ in fields):
+        fields.insert(0, ("Host", host or settings.listen))
+    names, values = (tuple(map(str.encode, column)) for column in zip(*fields, strict=True))
+    read = classify(Router(settings), Request(b"GET", target.encode(), names, values))
+    for label, text in _facts(read, settings):
+        click.echo(f"{label + ':':<12}{text}")
+
+
+def _facts(read: Read, settings: Settings) -> Iterator[tuple[str, str]]:
+    route, own, profile = read.route, read.route.settings, read.profile
+    where = f"{route.name} ({'batch' if read.batch else own.path})"
+    yield "route", where if route.configured else "none matches"
+    if read.id is not None:
+        yield "id", read.id.decode()
+    if read.refusal:
+        consequence = "it would be refused, but the route is a shadow" if route.shadow else "refused with 400"
+        yield "cached", f"no, {consequence}. {json.loads(read.refusal.body)['detail']}"
+        return
+    names = [name.lower() for name in read.request.names]
+    credentials = ", ".join(name.decode() for name in profile.places if is_credential(name))
+    yield "key", read.target.decode()
+    for name, value in profile.keyed:
+        yield "  and", f"{name.decode()}: {value.decode()}"
+    if profile.partition:
+        yield "  and", f"a digest of {credentials}"
+    yield "  and", "the request headers that the response's Vary names"
+    if removed := [name.decode() for name in names if name not in profile.places]:
+        yield "not sent", ", ".join(removed)
+    if route.gate:
+        yield "gate", f"'{route.gate}' must know the id, or has it verified"
+    if not settings.cache.enabled:
+        yield "cached", "no, cache.enabled is false"
+    elif route.shadow:
+        yield "cached", "no, the route is a shadow: it forwards, and counts what it would have done"
+    elif read.bypass:
+        yield "cached", f"no, {_BYPASS[read.bypass].format(credentials)}"
+    elif own.ttl:
+        stated = (
+            "whatever freshness the origin states" if own.override_origin else "or as long as the origin says"
+        )
+        yield (
+            "cached",
+            f"yes, for up to {own.ttl:g}s {stated}, unless the response is private or sets a cookie",
+        )
+    else:
+        public = " and allows sharing despite Authorization" if profile.authorized else ""
+        yield (
+            "cached",
+            f"only if the origin states freshness (Cache-Control or Expires){public}; there is no ttl",
+        )

@@ -1,0 +1,265 @@
+"""The admin port: metrics, probes and the admin API."""
+
+import codecs
+import hmac
+import ipaddress
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError
+
+from proxy.config.base import HeaderName, HeaderValue, Section
+from proxy.config.units import Rate, parse_address
+from proxy.front.requests import Upload
+from proxy.gate.keeper import Keeper, ListShrank
+from proxy.gate.lists import ListError
+from proxy.model import Change, Request
+from proxy.origin.exchange import UploadError
+from proxy.rules.fields import parse_date
+from proxy.rules.ids import describe_id_rule
+from proxy.rules.path_lists import parse_path
+from proxy.rules.problems import PROBLEM_TYPE, problem_body
+from proxy.rules.reads import classify
+from proxy.rules.routes import Route
+from proxy.service import invalidate
+from proxy.service.core import Core
+from proxy.service.warm import Warmer
+
+MAX_BODY = 1 << 20
+MAX_ITEMS = 10_000
+_OPEN = ("/metrics", "/healthz", "/readyz")
+_HOT_KEYS = 20
+
+B = TypeVar("B", bound=Section)
+Names = Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=MAX_ITEMS)]
+
+
+class _Purge(Section):
+    paths: Names = []
+    tags: Names = []
+    all: StrictBool = False
+    soft: StrictBool = False
+
+
+class _Ids(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=False)
+    ids: list[StrictInt | str] = Field(max_length=MAX_ITEMS)
+
+
+class _Warm(Section):
+    paths: Names
+    headers: dict[HeaderName, HeaderValue] = {}
+    rate: Rate = 50
+
+
+class _Switch(Section):
+    enabled: StrictBool
+
+
+class _Refused(Exception):
+    def __init__(self, status: int, detail: str) -> None:
+        self.status, self.detail = status, detail
+
+
+class Admin:
+    def __init__(self, core: Core, warmer: Warmer, why_not_ready: Callable[[], str]) -> None:
+        self._core, self._warmer, self._why_not_ready = core, warmer, why_not_ready
+        self._registry = CollectorRegistry()
+        self._registry.register(core.metrics)
+        ProcessCollector(registry=self._registry)
+        self.app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY)
+        self.app.add_routes(
+            [
+                web.get("/metrics", self._metrics),
+                web.get("/healthz", self._healthz),
+                web.get("/readyz", self._readyz),
+                web.post("/purge", self._purge),
+                web.get("/gates", self._gates),
+                web.post("/gates/{route}/ids", self._add_ids),
+                web.put("/gates/{route}", self._replace_filter),
+                web.post("/gates/{route}/rebuild", self._replace_filter),
+                web.post("/warm", self._warm),
+                web.get("/hot", self._hot),
+                web.get("/cache", self._cache),
+                web.put("/cache", self._switch),
+            ]
+        )
+
+    @web.middleware
+    async def _guard(
+        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        try:
+            if request.path not in _OPEN:
+                self._authorize(request)
+            return await handler(request)
+        except web.HTTPRequestEntityTooLarge:
+            status, detail = 413, f"The body is over {MAX_BODY} bytes; send it in several calls."
+        except web.HTTPClientError as error:
+            status, detail = error.status, f"There is no {request.method} {request.path} on the admin port."
+        except _Refused as error:
+            status, detail = error.status, error.detail
+        except Exception:
+            logging.getLogger(__name__).exception("an admin call failed")
+            status, detail = 500, "The call failed; the proxy's log says how."
+        headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+        return web.Response(
+            status=status, body=problem_body(status, detail), content_type=PROBLEM_TYPE, headers=headers
+        )
+
+    def _authorize(self, request: web.Request) -> None:
+        admin, headers = self._core.settings.admin, request.headers
+        if admin.token:
+            scheme, _, token = headers.get("Authorization", "").partition(" ")
+            given = token.strip().encode(errors="surrogateescape")
+            if scheme.lower() != "bearer" or not hmac.compare_digest(given, admin.token.encode()):
+                raise _Refused(401, "This call needs the admin token: Authorization: Bearer TOKEN.")
+        elif not _is_loopback(parse_address(admin.listen).host):
+            raise _Refused(
+                403, "The admin port is not on a loopback address, so this call needs admin.token set."
+            )
+        elif (
+            "Origin" in headers
+            or headers.get("Sec-Fetch-Site", "none") != "none"
+            or not _names_loopback(request.host)
+        ):
+            raise _Refused(403, "Without admin.token, this call is only for programs that ask for localhost.")
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+        )
+
+    async def _healthz(self, request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _readyz(self, request: web.Request) -> web.Response:
+        reason = self._why_not_ready()
+        return web.Response(status=503 if reason else 200, text=f"{reason or 'ok'}\n")
+
+    async def _purge(self, request: web.Request) -> web.Response:
+        body = await _body(request, _Purge)
+        if not (body.paths or body.tags or body.all):
+            raise _Refused(400, "Name what to purge: paths, tags or all.")
+        paths = [path.encode() for path in _paths(body.paths)]
+        if any(path.partition(b"?")[0].endswith(b"*") for path in paths):
+            raise _Refused(400, "Paths have no wildcards: purge a tag, or all. Write a real * as %2A.")
+        tags = map(str.encode, body.tags)
+        return _for_fleet(
+            await invalidate.purge(self._core, paths, tags, body.all, body.soft), {"fleet": True}
+        )
+
+    async def _gates(self, request: web.Request) -> web.Response:
+        return web.json_response(self._core.gates.status())
+
+    async def _add_ids(self, request: web.Request) -> web.Response:
+        route, _ = self._gate(request)
+        assert route.canonical_id and route.settings.id
+        ids = []
+        for given in (await _body(request, _Ids)).ids:
+            if (id := route.canonical_id(str(given).encode())) is None:
+                raise _Refused(400, f"{str(given)[:80]!r} is not {describe_id_rule(route.settings.id)}.")
+            ids.append(id)
+        return _for_fleet(await invalidate.announce(self._core, route, ids), {"fleet": True})
+
+    async def _replace_filter(self, request: web.Request) -> web.Response:
+        _, keeper = self._gate(request)
+        upload = Upload(request.content, self._core.settings.limits.stall_timeout)
+        modified = request.headers.get("Last-Modified", "").encode(errors="replace")
+        try:
+            shared = await keeper.replace(
+                _chunks(upload) if request.method == "PUT" else None,
+                parse_date(modified),
+                force=request.query.get("force") in ("true", "1"),
+            )
+        except ListError as error:
+            raise _Refused(409 if isinstance(error, ListShrank) else 400, str(error)) from None
+        return _for_fleet(shared, self._core.gates.status().get(keeper.gate.name))
+
+    async def _warm(self, request: web.Request) -> web.StreamResponse:
+        body = await _body(request, _Warm)
+        paths = _paths(body.paths)
+        response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+        await response.prepare(request)
+        with suppress(ConnectionError):
+            async for warmed in self._warmer.warm(paths, body.headers, body.rate):
+                await response.write(msgspec.json.encode(warmed._asdict()) + b"\n")
+        return response
+
+    async def _hot(self, request: web.Request) -> web.Response:
+        keys = [
+            {
+                "route": classify(self._core.router, Request(b"GET", target, (), ())).route.name,
+                "target": target.decode("latin-1").removesuffix("#item"),
+                "share": round(share, 4),
+            }
+            for target, share in self._core.hot.shares(_HOT_KEYS)
+        ]
+        return web.json_response({"keys": keys})
+
+    async def _cache(self, request: web.Request) -> web.Response:
+        return web.json_response({"enabled": self._core.enabled})
+
+    async def _switch(self, request: web.Request) -> web.Response:
+        core, enabled = self._core, (await _body(request, _Switch)).enabled
+        if enabled and not core.settings.cache.enabled:
+            raise _Refused(409, "The configuration says cache.enabled: false; change it there.")
+        # Later than the last throw even if that pod's clock is ahead.
+        change = Change(max(core.clock(), core.fleet.switch.at + 0.001), enabled=enabled)
+        return _for_fleet(await core.fleet.publish(change), {"enabled": enabled})
+
+    def _gate(self, request: web.Request) -> tuple[Route, Keeper]:
+        name, keepers = request.match_info["route"], self._core.gates.keepers
+        for route in self._core.router.routes:
+            if route.name == name and route.gate:
+                return route, keepers[route.gate]
+        raise _Refused(404, f"No route {name!r} has a gate. Gates: {', '.join(keepers) or 'none'}.")
+
+
+async def _body(request: web.Request, model: type[B]) -> B:
+    try:
+        return model.model_validate_json((await request.read()).removeprefix(codecs.BOM_UTF8))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _Refused(400, f"{'.'.join(map(str, first['loc'][:2])) or 'body'}: {first['msg']}") from None
+
+
+def _paths(texts: list[str]) -> list[str]:
+    try:
+        return [parse_path(text) for text in texts]
+    except ValueError as error:
+        raise _Refused(400, f"paths: {error}") from None
+
+
+async def _chunks(upload: Upload) -> AsyncIterator[bytes]:
+    try:
+        while piece := await upload.read():
+            yield piece
+    except UploadError:
+        raise ListError("the list was cut off on the way") from None
+
+
+def _for_fleet(published: bool, reply: Any) -> web.Response:
+    if not published:
+        raise _Refused(503, "Only this pod has the change so far. It keeps trying to reach Redis.")
+    return web.json_response(reply)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _names_loopback(authority: str) -> bool:
+    """A page that has rebound its own name to this address still sends that name."""
+    return _is_loopback(
+        authority[1:].partition("]")[0] if authority.startswith("[") else authority.partition(":")[0]
+    )

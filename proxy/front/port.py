@@ -1,0 +1,115 @@
+"""The public port: its connections, their deadlines, and draining."""
+
+import asyncio
+import logging
+
+from aiohttp import web
+
+from proxy.config.schema import Settings
+from proxy.config.units import Address
+from proxy.front import limits
+from proxy.front.backlog import Backlog
+from proxy.front.connection import Connection
+from proxy.front.handler import handle
+from proxy.model import Request
+from proxy.service.dispatch import Service
+from proxy.service.replies import Reply, own
+
+BACKLOG = 4096
+_DRAIN_POLL = 0.02
+
+access_log = logging.getLogger("proxy.access")
+
+
+class Port:
+    def __init__(self, service: Service) -> None:
+        self.service, self.core = service, service.core
+        self.clock, self.at_once = self.core.clock, service.reader.at_once
+        self._requests = self.core.metrics.requests
+        self.server = web.Server(handle)
+        self.connections: set[Connection] = set()
+        self.backlog = Backlog(self.clock, self.drop)
+        self.draining = False
+        self.configure(self.core.settings)
+
+    def configure(self, settings: Settings) -> None:
+        self.limits, self._logs_access = settings.limits, settings.log.access
+        self.lane_open = settings.hit_lane and not self.draining
+        self.backlog.budget = settings.memory.buffers
+
+    async def listen(self, address: Address) -> Address:
+        loop = asyncio.get_running_loop()
+        self._listener = await loop.create_server(lambda: Connection(self), *address, backlog=BACKLOG)
+        return Address(*self._listener.sockets[0].getsockname()[:2])
+
+    def admit(self, connection: Connection) -> None:
+        self.connections.add(connection)
+        if len(self.connections) > self.limits.connections:
+            self.drop(connection, "connections")
+
+    def forget(self, connection: Connection) -> None:
+        self.connections.discard(connection)
+        self.backlog.let_go(connection)
+
+    def drop(self, connection: Connection, reason: str) -> None:
+        self.core.metrics.count("connections_dropped_total", reason)
+        if reason in limits.ON_DROP and not connection.owed:
+            connection.refuse(
+                own(self.core.router.unmatched, "invalid", limits.ON_DROP[reason], self.clock())
+            )
+        else:
+            self.forget(connection)
+            connection.transport.abort()
+
+    def account(self, request: Request, reply: Reply, seconds: float = 0) -> None:
+        self._requests[reply.route.name][reply.outcome] += 1
+        if self._logs_access:
+            details = {
+                "client": request.peer.decode(),
+                "method": request.method.decode(),
+                "path": request.target.partition(b"?")[0].decode("latin-1"),  # a query may hold a token
+                "status": reply.response.status,
+                "route": reply.route.name,
+                "outcome": reply.outcome,
+                "ms": round(seconds * 1000, 2),
+            }
+            access_log.info("request", extra=details)
+
+    def sweep(self) -> None:
+        """Enforces the deadlines. One pass a second costs less than a timer for each request."""
+        now, limit = self.clock(), self.limits
+        self.backlog.sweep(limit.stall_timeout)
+        soonest = now - min(limit.head_timeout, limit.stall_timeout, limit.idle_timeout)
+        for connection in [connection for connection in self.connections if connection.since < soonest]:
+            waited = now - connection.since
+            if connection.owed:
+                if connection.is_half_closed and connection.on_gone and waited > limit.stall_timeout:
+                    self.drop(connection, "half-closed")
+            elif connection.transport.is_closing() or connection in self.backlog:
+                continue
+            elif connection.in_head:
+                if waited > limit.head_timeout:
+                    self.drop(connection, "head-timeout")
+            elif waited > (limit.head_timeout if connection.is_new else limit.idle_timeout):
+                connection.close()
+
+    async def drain(self, delay: float, timeout: float) -> None:
+        """Kubernetes goes on sending requests for a moment after SIGTERM, so the port closes last."""
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        self.draining, self.lane_open = True, False
+        busy = [connection for connection in self.connections if connection.owed]
+        while loop.time() < began + timeout and (
+            loop.time() < began + delay or any(c.owed and not c.is_endless for c in busy)
+        ):
+            await asyncio.sleep(_DRAIN_POLL)
+        self._listener.close()
+        while self.connections and loop.time() < began + timeout:
+            await asyncio.sleep(_DRAIN_POLL)  # which also lets a request that was just accepted arrive
+            for connection in list(self.connections):
+                if connection.is_endless or not (connection.owed or connection.in_head):
+                    connection.close()
+        for connection in list(self.connections):
+            connection.transport.abort()
+        # A write whose client has left still has to invalidate.
+        await self.server.shutdown(max(0.1, began + timeout - loop.time()))

@@ -1,0 +1,39 @@
+"""Chooses the use case for a request."""
+
+from proxy.model import Request
+from proxy.rules.reads import classify
+from proxy.rules.writes import SAFE_METHODS
+from proxy.service import invalidate
+from proxy.service.batch import Batches
+from proxy.service.core import Core
+from proxy.service.fill import Filler
+from proxy.service.forward import forward
+from proxy.service.read import Reader
+from proxy.service.replies import Reply
+from proxy.service.shadow import Shadow
+
+
+class Service:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.filler = Filler(core)
+        self.reader = Reader(core, self.filler)
+        self._batches = Batches(core, self.reader)
+        self._shadow = Shadow(core, self.reader)
+
+    async def answer(self, request: Request) -> Reply:
+        core = self.core
+        if request.method not in SAFE_METHODS:
+            return await invalidate.write(core, request)
+        read = classify(core.router, request)
+        if request.method not in (b"GET", b"HEAD"):
+            return await forward(core, read.route, request, "method", is_read=False)
+        if request.body:
+            read.bypass = read.bypass or "request-body"
+        if not core.enabled:
+            return await forward(core, read.route, request, "cache-off")
+        if read.route.shadow:
+            return await self._shadow.answer(read)
+        if read.batch:
+            return await self._batches.answer(read)
+        return await self.reader.answer(read)

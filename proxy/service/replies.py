@@ -1,0 +1,74 @@
+"""What a use case gives back, and how it reports itself in Cache-Status (RFC 9211)."""
+
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
+
+from msgspec import Struct
+
+from proxy.model import Entry, Outcome, Response
+from proxy.origin.exchange import Exchange, OriginError
+from proxy.origin.limiter import Shed
+from proxy.rules.conditionals import tailor
+from proxy.rules.documents import Verdict
+from proxy.rules.fields import format_date
+from proxy.rules.problems import problem
+from proxy.rules.reads import Read
+from proxy.rules.routes import Route
+
+
+class Reply(Struct):
+    route: Route
+    outcome: Outcome
+    response: Response
+    lines: bytes
+    """Header lines that belong to this reply alone."""
+    verdict: Verdict = "other"
+    stream: Exchange | None = None
+    """The rest of the body. Whoever holds the reply closes it."""
+    before_end: Callable[[], Awaitable[object]] | None = None
+    """Awaited before the client can see that the stream is over."""
+
+
+def from_entry(read: Read, entry: Entry, outcome: Outcome, now: float, how: bytes, detail: bytes) -> Reply:
+    age = now - entry.born
+    lines = b"Age: %d\r\nCache-Status: seawall; %b; ttl=%d; detail=%b\r\n" % (
+        age if age > 0 else 0,
+        how,
+        (entry.expires - now) // 1,
+        detail,
+    )
+    response = tailor(entry, read.request, read.profile) if read.profile.conditional else entry
+    return Reply(read.route, outcome, response, lines, "not_found" if entry.not_found else "ok")
+
+
+def cache_status(how: str, detail: str = "") -> bytes:
+    return f"Cache-Status: seawall; {how}{'; detail=' if detail else ''}{detail}\r\n".encode()
+
+
+def own(route: Route, outcome: Outcome, response: Response, now: float) -> Reply:
+    return Reply(route, outcome, response, b"Date: %b\r\n" % format_date(int(now)))
+
+
+def failure(route: Route, error: OriginError | Shed, now: float, *, fallback: bool = True) -> Reply:
+    """The answer when the origin gave none and nothing stale may be served."""
+    if fallback and route.fallback:
+        return own(route, "fallback", route.fallback, now)
+    if isinstance(error, Shed):
+        return own(route, "shed", _shed(str(error)), now)
+    return own(route, "error", _origin_failure(error.kind, error.timed_out), now)
+
+
+@lru_cache
+def _shed(reason: str) -> Response:
+    if reason == "breaker open":
+        return problem(503, "destination_unavailable", reason, "The origin keeps failing on this route.", 5)
+    return problem(503, "connection_limit_reached", reason, f"The origin is at its limit: {reason}.", 1)
+
+
+@lru_cache
+def _origin_failure(kind: str, timed_out: bool) -> Response:
+    if kind.isdigit():
+        detail = f"The origin answered {kind} to the request that this one was collapsed with."
+        return problem(int(kind) if int(kind) >= 500 else 502, "destination_unavailable", "collapsed", detail)
+    words = kind.replace("_", " ")
+    return problem(504 if timed_out else 502, kind, words, f"The origin did not answer: {words}.")

@@ -110,7 +110,7 @@ def _suggesting_force(force: bool) -> Iterator[None]:
         yield
     except Refusal as refusal:
         if refusal.status == 409 and not force:
-            raise click.ClickException(f"{refusal.message} (--force accepts it)") from None
+            raise click.ClickException(f"{refusal.message} (--force)") from None
         raise
 
 

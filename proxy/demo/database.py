@@ -1,8 +1,9 @@
 """The sample shop's database: SQLite behind a small pool, with the delay of a busy server added."""
 
 import asyncio
+import contextlib
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import islice, product
 from typing import Any
 
@@ -35,6 +36,9 @@ class Database:
     def __init__(self) -> None:
         self.queries = 0
         self.refused = 0
+        self.peak = 0
+        """The most queries that have held or waited for a connection at once."""
+        self._in_progress = 0
         self._pool = asyncio.Semaphore(POOL_SIZE)
         self._sqlite = sqlite3.connect(":memory:", isolation_level=None)
         self._sqlite.row_factory = sqlite3.Row
@@ -42,6 +46,21 @@ class Database:
         self._stock_the_shelves()
 
     async def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        self._in_progress += 1
+        self.peak = max(self.peak, self._in_progress)
+        try:
+            async with self._connection():
+                self.queries += 1
+                await asyncio.sleep(QUERY_TIME)  # SQLite in memory answers in microseconds
+                return [dict(row) for row in self._sqlite.execute(sql, parameters)]
+        finally:
+            self._in_progress -= 1
+
+    def close(self) -> None:
+        self._sqlite.close()
+
+    @contextlib.asynccontextmanager
+    async def _connection(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(POOL_TIMEOUT):
                 await self._pool.acquire()
@@ -49,14 +68,9 @@ class Database:
             self.refused += 1
             raise PoolExhausted from None
         try:
-            self.queries += 1
-            await asyncio.sleep(QUERY_TIME)  # SQLite in memory answers in microseconds
-            return [dict(row) for row in self._sqlite.execute(sql, parameters)]
+            yield
         finally:
             self._pool.release()
-
-    def close(self) -> None:
-        self._sqlite.close()
 
     def _stock_the_shelves(self) -> None:
         names = islice(product(_COLOURS, _STYLES, _ARTICLES), PRODUCTS)

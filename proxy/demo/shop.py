@@ -5,7 +5,7 @@ import contextlib
 import re
 import signal
 from collections.abc import AsyncIterator, Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import click
 import msgspec
@@ -26,6 +26,11 @@ _DATABASE = web.AppKey("database", Database)
 Amount = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 Body = TypeVar("Body")
 routes = web.RouteTableDef()
+
+
+class Shop(NamedTuple):
+    url: str
+    database: Database
 
 
 class ProductChange(msgspec.Struct):
@@ -176,8 +181,7 @@ def _json(value: object, status: int = 200) -> web.Response:
 
 
 @contextlib.asynccontextmanager
-async def open_shop(address: Address) -> AsyncIterator[int]:
-    """Serves a new shop, and gives its port."""
+async def open_shop(address: Address) -> AsyncIterator[Shop]:
     with contextlib.closing(Database()) as database:
         app = web.Application(middlewares=[_errors_as_json])
         app[_DATABASE] = database
@@ -186,7 +190,8 @@ async def open_shop(address: Address) -> AsyncIterator[int]:
         await runner.setup()
         try:
             await web.TCPSite(runner, *address, backlog=1024).start()
-            yield runner.addresses[0][1]
+            host = f"[{address.host}]" if ":" in address.host else address.host
+            yield Shop(f"http://{host}:{runner.addresses[0][1]}", database)
         finally:
             await runner.cleanup()
 
@@ -195,9 +200,8 @@ async def _serve(address: Address) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with open_shop(address) as port:
-        host = f"[{address.host}]" if ":" in address.host else address.host
-        click.echo(f"The sample shop is at http://{host}:{port}")
+    async with open_shop(address) as shop:
+        click.echo(f"The sample shop is at {shop.url}")
         await stop.wait()
 
 

@@ -25,7 +25,7 @@ class Table(NamedTuple):
 
 
 def number(value: float) -> str:
-    if value >= 100 or round(value, 2).is_integer():
+    if value >= 100 or round(value, 2) % 1 == 0:
         return f"{value:,.0f}"
     return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 

@@ -46,7 +46,7 @@ spec:
             preStop:
               exec:
                 command: [sh, -c, kill -TERM 1]
-          # For the default memory settings and up to 9 million gate ids: see Sizing in docs/kubernetes.md.
+          # For the default memory settings and up to 4 million gate ids: see Sizing in docs/kubernetes.md.
           resources:
             requests: {cpu: 250m, memory: 384Mi}
             limits: {memory: 384Mi}

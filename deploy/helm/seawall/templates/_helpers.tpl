@@ -26,7 +26,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "seawall.memory" -}}
 {{- $size := include "seawall.mebibytes" .Values.config.memory.size -}}
 {{- $buffers := include "seawall.mebibytes" .Values.config.memory.buffers -}}
-{{- add $size (mul 2 $buffers) 128 (mulf 7 .Values.gateMillionIds | ceil) -}}Mi
+{{- add $size (mul 2 $buffers) 128 (mulf 13 .Values.gateMillionIds | ceil) -}}Mi
 {{- end -}}
 
 {{- define "seawall.gracePeriod" -}}

@@ -14,7 +14,7 @@ spec:
       labels: {{- include "seawall.labels" . | nindent 8 }}
       annotations:
         # Only these need a restart. Other changes are reloaded, which keeps the cache.
-        checksum/restart: {{ list .Values.config.origin.url .Values.config.redis | toJson | sha256sum | quote }}
+        checksum/restart: {{ list .Values.config.origin.url .Values.config.origin.ca_file .Values.config.redis | toJson | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

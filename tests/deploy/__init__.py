@@ -1,0 +1,1 @@
+"""Checks of the image, the manifests, the alerts and the dashboard."""

@@ -1,0 +1,106 @@
+"""What the rendered manifests say, where the API server would accept a mistake."""
+
+import os
+
+import pytest
+import yaml
+
+from tests.deploy.manifests import containers, find, pod_spec, sidecar, tier
+from tests.deploy.processes import DEPLOY
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+
+def overlay(directory, resource, *components):
+    paths = [os.path.relpath(DEPLOY / "kustomize" / name, directory) for name in components]
+    (directory / "kustomization.yaml").write_text(
+        yaml.safe_dump({"resources": [resource], "components": paths})
+    )
+    return sidecar(directory)
+
+
+@pytest.fixture(params=["sidecar", "tier"])
+def rendered(request, tmp_path):
+    """Everything switched on, and the name that the Deployment and the public Service share."""
+    if request.param == "tier":
+        return tier("admin.enabled=true", "podMonitor.enabled=true"), "shop-seawall"
+    return overlay(tmp_path, os.path.relpath(DEPLOY / "kustomize/example", tmp_path), "pod-monitor"), "shop"
+
+
+def test_the_admin_port_is_scraped_but_not_public(rendered):
+    objects, name = rendered
+    template = find(objects, "Deployment", name)["spec"]["template"]
+    ports = {port["name"]: port["containerPort"] for port in containers(template["spec"])[0]["ports"]}
+    (policy,) = (item["spec"] for item in objects if item["kind"] == "NetworkPolicy")
+    (monitor,) = (item["spec"] for item in objects if item["kind"] == "PodMonitor")
+    (admin,) = (item["spec"] for item in objects if item["metadata"]["name"].endswith("-admin"))
+
+    assert [port["targetPort"] for port in find(objects, "Service", name)["spec"]["ports"]] == [
+        ports["seawall"]
+    ]
+    assert [port["targetPort"] for port in admin["ports"]] == [ports["seawall-admin"]]
+    assert [endpoint["port"] for endpoint in monitor["podMetricsEndpoints"]] == ["seawall-admin"]
+    restricted = {
+        port["port"]: bool(rule.get("from")) for rule in policy["ingress"] for port in rule["ports"]
+    }
+    assert restricted == {ports["seawall"]: False, ports["seawall-admin"]: True}
+    for selector in (
+        admin["selector"],
+        policy["podSelector"]["matchLabels"],
+        monitor["selector"]["matchLabels"],
+    ):
+        assert selector.items() <= template["metadata"]["labels"].items()
+
+
+def test_injecting_keeps_what_the_app_had_and_moves_no_traffic(tmp_path):
+    app, service = yaml.safe_load_all((DEPLOY / "kustomize/example/shop.yaml").read_text())
+    spec = pod_spec([app], "shop")
+    spec["initContainers"] = [{"name": "migrate", "image": "migrate"}]
+    spec["volumes"] = [{"name": "scratch", "emptyDir": {}}]
+    spec["containers"][0]["lifecycle"] = {"postStart": {"exec": {"command": ["true"]}}}
+    worker = app | {"metadata": {"name": "worker"}}
+    (tmp_path / "app.yaml").write_text("---\n".join(map(yaml.safe_dump, [app, service, worker])))
+
+    objects = overlay(tmp_path, "app.yaml", "sidecar")
+
+    injected = pod_spec(objects, "shop")
+    assert {container["name"] for container in containers(injected)} == {"seawall", "migrate", "shop"}
+    assert {volume["name"] for volume in injected["volumes"]} == {"seawall", "scratch"}
+    assert set(injected["containers"][0]["lifecycle"]) == {"postStart", "preStop"}
+    assert find(objects, "Service", "shop") == service
+    assert find(objects, "Deployment", "worker") == worker
+
+
+def test_the_charts_limits_follow_the_configuration():
+    settings = ("config.memory.size=1GiB", "config.memory.buffers=64Mi", "config.drain.timeout=90s")
+    spec = pod_spec(tier(*settings, "gateMillionIds=10"), "shop-seawall")
+    assert spec["containers"][0]["resources"]["limits"] == {"memory": f"{1024 + 2 * 64 + 128 + 13 * 10}Mi"}
+    assert spec["terminationGracePeriodSeconds"] == 95
+
+
+def test_the_chart_restarts_pods_only_for_what_cannot_be_reloaded():
+    def template(*settings):
+        return find(tier(*settings), "Deployment", "shop-seawall")["spec"]["template"]
+
+    assert template("config.defaults.mode=shadow") == template()
+    assert template("config.origin.url=http://other") != template()
+    assert template("config.origin.ca_file=ca.pem") != template()
+    assert template("config.redis.namespace=other") != template()
+
+
+def test_an_empty_list_of_admin_clients_admits_nobody():
+    policy = find(tier("admin.enabled=true", "admin.from=null"), "NetworkPolicy", "shop-seawall")
+    assert policy["spec"]["ingress"] == [{"ports": [{"port": 8080}]}]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("config.origin.url=", "config.origin.url is required"),
+        ("config.memory.size=1.5GB", "write 1.5GB as whole MiB or GiB"),
+        ("config.drain.timeout=2m", "write 2m as whole seconds"),
+    ],
+)
+def test_the_chart_refuses_what_it_cannot_use(setting, message):
+    with pytest.raises(AssertionError, match=message):
+        tier(setting)

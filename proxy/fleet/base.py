@@ -7,7 +7,7 @@ from proxy.local.ledger import Ledger
 from proxy.model import Change, Entry
 from proxy.rules.reads import Read
 
-# How a lease's fetch ended, as told to the pods that waited. Otherwise it is "private:REASON" or "failed:KIND".
+# How a lease's fetch ended, as told to the pods that waited. Or "private:REASON", or "failed:KIND".
 LOOK_AGAIN = "again"
 NOT_SHARED = "unshared"
 

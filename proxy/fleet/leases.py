@@ -30,7 +30,7 @@ class Leases:
     async def acquire(
         self, name: str, seen: bytes, stamp: tuple[int, int], valid_from: int
     ) -> str | bytes | None:
-        """The owner token; the value under `name` if it does not start with `seen`; or None if the lease is held."""
+        """The owner token; `name`'s value unless it starts with `seen`; or None if the lease is held."""
         owner = next(self._owners)
         reply = await self._commands.submit(
             ("EVAL", scripts.ACQUIRE, 2, f"{name}:lease", name, owner, LIFETIME_MS, seen, *stamp, valid_from)

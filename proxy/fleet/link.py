@@ -1,20 +1,17 @@
-"""A connection to Redis in any topology, with a deadline on each call and no retries."""
+"""A connection to Redis, with a deadline on each call and no retries."""
 
 import asyncio
+import logging
+import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from redis.asyncio import Redis, RedisCluster
-from redis.asyncio.cluster import ClusterNode
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import AuthenticationError, NoPermissionError, RedisClusterException, RedisError
+from redis.exceptions import AuthenticationError, NoPermissionError
 
-from proxy.config.redis_url import parse_redis_url
-from proxy.config.schema import RedisSettings
 from proxy.config.units import Address
 from proxy.fleet.base import Unavailable
+from proxy.fleet.finder import CONNECT_TIMEOUT, FAILURES, Finder, close_client
 from proxy.metrics import Metrics
 from proxy.tasks import Tasks
 
@@ -23,41 +20,35 @@ Command = Sequence[str | bytes | int]
 
 PATIENT = 3.0
 """The deadline for calls that no request waits for."""
-_FAILURES = (RedisError, RedisClusterException, OSError)
-_SENTINEL_TIMEOUT = 0.5
+# Inside a script a refusal is a plain error, in words that depend on the server's version.
+_REFUSED_IN_SCRIPT = re.compile("user executing the script|ACL failure in script")
+
+log = logging.getLogger(__name__)
 
 
 class Link:
     """After any failure the client is dropped, so calls fail at once until `connect` has found Redis anew."""
 
-    def __init__(self, settings: RedisSettings, metrics: Metrics, tasks: Tasks) -> None:
-        self._settings, self._metrics, self._tasks = settings, metrics, tasks
-        self._url = parse_redis_url(settings.url)
+    def __init__(self, finder: Finder, timeout: float, metrics: Metrics, tasks: Tasks) -> None:
+        self._finder, self._timeout, self._metrics, self._tasks = finder, timeout, metrics, tasks
         self._client: Any = None
         self._master: Address | None = None
-        self._sentinels: list[Any] = []
         self.broken = asyncio.Event()
         self.broken.set()
         self.problem = ""
-        self.refused = False
-        """The last failure was Redis turning down the credentials or a command, not an outage."""
+        self._refused = False
+        self._reported = ""
 
-    async def connect(self) -> None:
+    async def connect(self, probe: Command) -> None:
         self.drop()
-        url, options = self._url, self._options(self._url.username, self._url.password)
-        if url.topology == "cluster":
-            nodes = [ClusterNode(*address) for address in url.addresses]
-            client: Any = RedisCluster(
-                startup_nodes=nodes, require_full_coverage=False, dynamic_startup_nodes=False, **options
-            )
-        elif url.topology == "unix":
-            client = Redis(unix_socket_path=url.socket_path, db=url.db, **options)
-        else:
-            self._master = await self._ask_sentinels() if url.topology == "sentinel" else url.addresses[0]
-            client = Redis(host=self._master.host, port=self._master.port, db=url.db, **options)
-        self._client = client
-        await self.call(lambda client: client.initialize(), 2 * PATIENT)
-        await self.execute("EXISTS", f"{self._settings.namespace}:probe", timeout=PATIENT)
+        try:
+            self._client, self._master = await self._finder.client()
+        except FAILURES as error:
+            self._note(error)
+            raise Unavailable(self.problem) from error
+        await self.execute(*probe, timeout=CONNECT_TIMEOUT)
+        if self._client is None:
+            raise Unavailable(self.problem)
         self.broken.clear()
 
     async def call(self, use: Callable[[Any], Awaitable[T]], timeout: float | None = None) -> T:
@@ -65,12 +56,17 @@ class Link:
         if client is None:
             raise Unavailable(self.problem)
         try:
-            async with asyncio.timeout(timeout or self._settings.timeout):
+            async with asyncio.timeout(timeout or self._timeout):
                 return await use(client)
-        except _FAILURES as error:
+        except Exception as error:  # not only redis-py's own: a socket that closes under a call raises others
             if client is self._client:
-                self.fail(error)
+                self._note(error)
+                self._finder.ask_another()
+                self.drop()
             raise Unavailable(self.problem) from error
+        finally:
+            if client is not self._client:  # the call may have connected again after the client was closed
+                self._tasks.spawn(close_client(client))
 
     async def execute(self, *command: str | bytes | int, timeout: float | None = None) -> Any:
         return await self.call(lambda client: client.execute_command(*command), timeout)
@@ -88,96 +84,54 @@ class Link:
         return await self.call(run, timeout)
 
     async def get_many(self, names: list[str], timeout: float | None = None) -> list[bytes | None]:
-        if self._url.topology == "cluster":
-            return await self.pipeline([("GET", name) for name in names], timeout)
-        return list(await self.execute("MGET", *names, timeout=timeout))
+        """MGET even for one name, since GET fails on a key of another type."""
+        if self._finder.topology == "cluster":
+            return [value for (value,) in await self.pipeline([("MGET", name) for name in names], timeout)]
+        values: list[bytes | None] = await self.execute("MGET", *names, timeout=timeout)
+        return values
 
     async def master_moved(self) -> bool:
         """A demoted master takes writes for seconds more, so the Sentinels have to be asked."""
-        if self._url.topology == "sentinel":
-            with suppress(Unavailable):
-                return await self._ask_sentinels() != self._master
+        if self._master:
+            with suppress(*FAILURES):
+                return await self._finder.master() != self._master
         return False
-
-    def fail(self, error: BaseException) -> None:
-        self._note(error)
-        self.drop()
 
     def drop(self) -> None:
         self.broken.set()
         if self._client is not None:
-            self._tasks.spawn(_close(self._client))
+            self._tasks.spawn(close_client(self._client))
             self._client = None
 
-    async def close(self) -> None:
-        self.drop()
-        await asyncio.gather(*map(_close, self._sentinels))
+    def report(self, problem: str, consequence: str) -> None:
+        """Logs a failure, unless it is of the kind logged last and the link has not `recovered` since."""
+        refused = self._refused and problem == self.problem
+        message = "Redis refused the credentials or a command" if refused else "Redis is unavailable"
+        if message != self._reported:
+            self._reported = message
+            level = logging.ERROR if refused else logging.WARNING
+            log.log(level, "%s; %s", message, consequence, extra={"cause": problem})
+
+    def recovered(self) -> None:
+        self._reported = ""
 
     def _note(self, error: BaseException) -> None:
         causes = list(_causes(error))
-        refusal = next(
-            (cause for cause in causes if isinstance(cause, AuthenticationError | NoPermissionError)), None
-        )
+        refusal = next(filter(_is_refusal, causes), None)
         timed_out = any("Timeout" in type(cause).__name__ for cause in causes)
-        self.refused = refusal is not None
+        self._refused = refusal is not None
         # A pipeline's error quotes the command, and with it a stored response.
         self.problem = str(refusal or error).rpartition("caused error: ")[2][:300] or "no answer in time"
         self._metrics.count("redis_errors_total", "auth" if refusal else "timeout" if timed_out else "error")
 
-    async def _ask_sentinels(self) -> Address:
-        if not self._sentinels:
-            settings, url = self._settings, self._url
-            logins: list[tuple[str | None, str | None]] = [(None, None)]
-            if url.password:
-                logins.append((url.username, url.password))
-            if settings.sentinel_password:
-                logins = [(settings.sentinel_username, settings.sentinel_password)]
-            self._sentinels = [
-                Redis(host=host, port=port, **self._options(*login))
-                for host, port in url.addresses
-                for login in logins
-            ]
-        failure: BaseException = RedisError(f"no Sentinel knows a master named {self._url.master!r}")
-        for _ in range(len(self._sentinels)):
-            try:
-                async with asyncio.timeout(_SENTINEL_TIMEOUT):
-                    ask = self._sentinels[0].execute_command
-                    if found := await ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._url.master):
-                        return Address(found[0].decode(), int(found[1]))
-            except _FAILURES as error:
-                failure = error
-            self._sentinels.append(self._sentinels.pop(0))
-        self._note(failure)
-        raise Unavailable(self.problem)
 
-    def _options(self, username: str | None, password: str | None) -> dict[str, Any]:
-        settings = self._settings
-        options: dict[str, Any] = {
-            "username": username,
-            "password": password,
-            "protocol": 2,
-            "retry": Retry(NoBackoff(), 0),
-            "socket_timeout": None,
-            "socket_connect_timeout": PATIENT / 2,
-            "driver_info": None,
-        }
-        if self._url.tls:
-            files = {
-                "ssl_ca_certs": settings.ca_file,
-                "ssl_certfile": settings.cert_file,
-                "ssl_keyfile": settings.key_file,
-            }
-            options |= {"ssl": True} | {name: str(path) for name, path in files.items() if path}
-        return options
+def _is_refusal(error: BaseException) -> bool:
+    return isinstance(error, AuthenticationError | NoPermissionError) or bool(
+        _REFUSED_IN_SCRIPT.search(str(error))
+    )
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__
-
-
-async def _close(client: Any) -> None:
-    with suppress(*_FAILURES):
-        async with asyncio.timeout(PATIENT):
-            await client.aclose()

@@ -38,6 +38,8 @@ class Log:
         self._link, self.size, self._clock, self._apply = link, settings.log_size, clock, apply
         stem = f"{settings.namespace}:{{{settings.namespace}}}"
         self._keys = [f"{stem}:{part}" for part in ("log", "meta", "alive", "missing")]
+        self.probe: Command = ("XREAD", "COUNT", 1, "STREAMS", self._keys[0], "$")
+        """Does nothing, but fails where following the log would."""
         self.epoch = self.sequence = 0
         self._last_record = b""
 
@@ -56,7 +58,7 @@ class Log:
         await self._link.pipeline([("ZREM", key, pod) for key in self._keys[2:]])
 
     async def rejoin(self, epoch: int) -> tuple[int, float] | None:
-        """Moves to the log's oldest record, and gives its sequence and time, unless the pod's own place is kept."""
+        """Unless the pod's place is still there, moves to the oldest record and gives its number and time."""
         records = await self._link.execute("XRANGE", self._keys[0], "-", "+", "COUNT", 1, timeout=PATIENT)
         if not records:
             raise Unavailable("the change log is gone")

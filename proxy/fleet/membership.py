@@ -3,27 +3,24 @@
 import asyncio
 import logging
 import secrets
-from collections import deque
 from contextlib import suppress
 
 from proxy.clock import Clock
 from proxy.config.schema import RedisSettings
 from proxy.fleet.base import Fleet, Unavailable
+from proxy.fleet.finder import Finder
 from proxy.fleet.link import PATIENT, Link
 from proxy.fleet.log import LOST_AFTER, Log, Pulse
+from proxy.fleet.outbox import Outbox
 from proxy.local.ledger import Ledger
 from proxy.metrics import Metrics
 from proxy.model import Change
-from proxy.rules.labels import EVERYTHING
 from proxy.tasks import Batcher, Tasks, wait_for
 
 BEAT_EVERY = 1.0
-MAX_PENDING = 100_000
-"""Labels and ids kept while Redis is away. Past that, everything is invalidated on its return."""
 _SETTLE = 2.0
 _RETRY_EVERY = 0.25
-_RECENT = 2000
-_FLUSH_BATCH = 200
+_ASK_SENTINEL_EVERY = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +33,8 @@ class Member(Fleet):
         self._metrics, self._clock = metrics, clock
         self._loop = asyncio.get_running_loop()
         self._tasks, self._loops = Tasks(), Tasks()
-        self._link = Link(settings, metrics, self._tasks)
+        self._finder = Finder(settings)
+        self._link = Link(self._finder, settings.timeout, metrics, self._tasks)
         self._log = Log(self._link, settings, clock, self._apply_record)
         self._exchanges = Batcher(self._exchange, self._tasks)
         self._pod = secrets.token_hex(8)
@@ -44,14 +42,11 @@ class Member(Fleet):
         self._contact = clock()
         self._up_since = self._settles_at = 0.0
         self._silent_pods = 0
-        self._reported = ""
         self._first_try = asyncio.Event()
-        self._pending: deque[Change] = deque()
-        self._pending_names = 0
-        self._recent: deque[Change] = deque(maxlen=_RECENT)
+        self._outbox = Outbox()
         ledger.cut_off(self._contact)
         metrics.watch("redis_up", lambda: self.up)
-        metrics.watch("invalidations_pending", lambda: len(self._pending))
+        metrics.watch("invalidations_pending", lambda: len(self._outbox))
         metrics.watch("pods_silent", lambda: self._silent_pods)
         metrics.count("redis_epochs_total", by=0)
 
@@ -64,22 +59,20 @@ class Member(Fleet):
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(PATIENT):
                 await self._tasks.idle()
-                if self._pending or not self.up:
+                if self._outbox or not self.up:
                     await self._join()
                 await self._log.goodbye(self._pod)
-        if self._pending:
-            log.error("stopping with changes that never reached Redis", extra={"changes": len(self._pending)})
-        await self._link.close()
+        if self._outbox:
+            log.error("stopping with changes that never reached Redis", extra={"changes": len(self._outbox)})
+        self._link.drop()
+        await self._finder.close()
         await self._tasks.idle()
 
     async def publish(self, change: Change) -> bool:
-        self._recent.append(change)
-        if self.up and await self._exchanges.submit(change):
-            return True
-        self.apply(change)
+        self._outbox.remember(change)
+        if self.up:
+            return await self._exchanges.submit(change)
         self._keep(change)
-        if self.up:  # the link came back while we waited, without this change
-            self._lose("a change was not published")
         return False
 
     async def catch_up(self) -> bool:
@@ -101,15 +94,19 @@ class Member(Fleet):
         if self.up:
             self._exchanges.submit(change)
 
-    async def _exchange(self, changes: list[Change | None]) -> list[bool]:
-        done = False
+    async def _exchange(self, submitted: list[Change | None]) -> list[bool]:
+        """Keeps what it cannot publish, whether or not those who submitted it still wait."""
+        changes = [change for change in submitted if change]
         if self.up:
             try:
-                await self._log.exchange([change for change in changes if change])
-                done = True
-            except Unavailable as error:
-                self._lose(str(error))
-        return [done] * len(changes)
+                await self._log.exchange(changes)
+                return [True] * len(submitted)
+            except Exception as error:
+                self._lose(error)
+        for change in changes:
+            if not change.released:
+                self._keep(change)
+        return [False] * len(submitted)
 
     def _apply_record(self, change: Change, sequence: int) -> None:
         self.apply(change, sequence)
@@ -119,39 +116,37 @@ class Member(Fleet):
             self._metrics.observe("invalidation_lag_seconds", max(0, self._clock() - change.at))
 
     def _keep(self, change: Change) -> None:
-        self._pending.append(change)
-        self._pending_names += _names(change)
-        if self._pending_names > MAX_PENDING:
-            now = self._clock()
-            lag = max(0, *(kept.at + kept.lag - now for kept in self._pending))
-            self._pending = deque([Change(now, (EVERYTHING,), lag=lag, lost=True)])
-            self._pending_names = _names(self._pending[0])
+        self.apply(change)
+        self._outbox.keep(change, self._clock())
 
     async def _stay_joined(self) -> None:
         while True:
-            follower = None
+            began, watchers = self._loop.time(), []
             try:
                 await self._join()
                 self._first_try.set()
-                follower = self._loops.spawn(self._follow())
+                watchers = [self._loops.spawn(watch) for watch in (self._follow(), self._watch_master())]
                 while not await wait_for(self._link.broken, BEAT_EVERY):
                     await self._beat()
-                self._lose(self._link.problem)
+                raise Unavailable(self._link.problem)
             except Exception as error:
-                if not isinstance(error, Unavailable):
-                    log.exception("unexpected failure on the link to Redis")
-                self._lose(str(error))
+                self._lose(error)
             self._first_try.set()
-            if follower:
-                follower.cancel()
-            else:
-                await asyncio.sleep(_RETRY_EVERY)
+            for watcher in watchers:
+                watcher.cancel()
+            await asyncio.sleep(began + _RETRY_EVERY - self._loop.time())
 
     async def _follow(self) -> None:
         try:
             await self._log.follow()
-        except Unavailable as error:
-            self._lose(str(error))
+        except Exception as error:
+            self._lose(error)
+
+    async def _watch_master(self) -> None:
+        """Apart from the beats, or Sentinels that hang would make this pod look lost."""
+        while not await self._link.master_moved():
+            await asyncio.sleep(_ASK_SENTINEL_EVERY)
+        self._lose(Unavailable("the Sentinels name a new master"))
 
     async def _beat(self) -> None:
         began = self._clock()
@@ -164,11 +159,9 @@ class Member(Fleet):
         if pulse.sequence > self._log.sequence:
             await self._log.exchange()
         self._contact = began
-        if await self._link.master_moved():
-            raise Unavailable("the Sentinels name a new master")
 
     async def _join(self) -> None:
-        await self._link.connect()
+        await self._link.connect(self._log.probe)
         is_first = not self._log.epoch
         pulse = await self._log.beat("", self.switch, judge=False, timeout=PATIENT)
         replaced = pulse.epoch != self._log.epoch
@@ -184,7 +177,8 @@ class Member(Fleet):
         began = self._clock()
         self._take_pulse(await self._log.beat(self._pod, self.switch, judge=False, timeout=PATIENT))
         await self._flush_pending()
-        self.up, self._contact, self._reported = True, began, ""
+        self.up, self._contact = True, began
+        self._link.recovered()
         self._up_since = self._loop.time()
         self._settles_at = self._up_since + _SETTLE - (pulse.epoch_age if is_first else 0)
         self.ledger.cut_off(None)
@@ -202,35 +196,24 @@ class Member(Fleet):
         self.apply(loss)
         if replaced:
             # Other pods may have missed the old log's last records, and new ones cannot know that it existed.
-            for change in (*self._recent, loss):
-                if change.at + change.lag > self._contact - self.ledger.trust_for:
-                    self._keep(change)
+            self._outbox.repeat(self._contact - self.ledger.trust_for, now)
+            self._outbox.keep(loss, now)
 
     async def _flush_pending(self) -> None:
-        while pending := self._pending:
-            changes = [pending[index] for index in range(min(len(pending), _FLUSH_BATCH))]
+        while changes := self._outbox.oldest():
             await self._log.exchange(changes, PATIENT)
-            if pending is self._pending:  # otherwise it overflowed meanwhile
-                for _ in changes:
-                    self._pending_names -= _names(pending.popleft())
+            self._outbox.published(changes)
 
     def _take_pulse(self, pulse: Pulse) -> None:
         self._silent_pods = pulse.silent_pods
         if pulse.switch and pulse.switch.at > self.switch.at:
             self.apply(pulse.switch)
 
-    def _lose(self, problem: str) -> None:
+    def _lose(self, error: Exception) -> None:
+        if not isinstance(error, Unavailable):
+            log.error("unexpected failure on the link to Redis", exc_info=error)
         if self.up:
             self.up = False
             self.ledger.cut_off(self._contact)
         self._link.drop()
-        refused = self._link.refused and problem == self._link.problem
-        message = "Redis refused the credentials or a command" if refused else "Redis is unavailable"
-        if message != self._reported:
-            self._reported = message
-            level = logging.ERROR if refused else logging.WARNING
-            log.log(level, "%s; serving without it", message, extra={"cause": problem})
-
-
-def _names(change: Change) -> int:
-    return 1 + len(change.labels) + len(change.ids)
+        self._link.report(str(error), "serving without it")

@@ -1,4 +1,4 @@
-"""The Lua scripts. They are sent whole with EVAL, which no restart, failover or Cluster shard can have forgotten.
+"""The Lua scripts. They are sent whole with EVAL, so no restart, failover or Cluster shard can lack one.
 
 A full Redis refuses a script's write only if it is the script's first. Those that must work then begin with
 a PEXPIRE or HDEL, which are always allowed; what they add is bounded.
@@ -27,6 +27,7 @@ APPEND = (
     _LOG
     + """
 if epoch ~= known_epoch then return {} end
+size = size + #ARGV -- or a large batch would cut off its own caller's place
 for i = 6, #ARGV do append(ARGV[i]) end
 return redis.call('XRANGE', log, id(known_sequence), '+', 'COUNT', ARGV[5])
 """
@@ -65,8 +66,9 @@ if lost ~= '' then
     redis.call('ZREM', alive, other)
     redis.call('ZADD', missing, now, other)
   end
-  if #vanished > 0 then append(lost) end
-  redis.call('ZREMRANGEBYSCORE', missing, 0, now - forget_after)
+  -- A missing pod may have gone on taking writes, so giving up on it counts as a loss too.
+  local forgotten = redis.call('ZREMRANGEBYSCORE', missing, 0, now - forget_after)
+  if #vanished + forgotten > 0 then append(lost) end
 end
 local kept = redis.call('HMGET', meta, 'switched_at', 'switch')
 if tonumber(switched_at) > tonumber(kept[1] or 0) then
@@ -104,7 +106,10 @@ RENEW = "if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call('PEX
 RELEASE = """
 local stored = 1
 for i = 2, #KEYS do
-  if stored == 1 and redis.pcall('SET', KEYS[i], ARGV[2 * i - 2], 'PX', ARGV[2 * i - 1]).err then stored = 0 end
+  if redis.pcall('SET', KEYS[i], ARGV[2 * i - 2], 'PX', ARGV[2 * i - 1]).err then
+    stored = 0
+    break
+  end
 end
 local held = redis.call('HMGET', KEYS[1], 'owner', 'awaited')
 if held[1] ~= ARGV[1] then return {stored, 0} end

@@ -23,6 +23,7 @@ from proxy.tasks import Batcher, wait_for
 
 POLL_EVERY = 0.2
 _PAUSE_AFTER_FAILURE = 0.5
+_RECOVERED_AFTER = 30.0
 _HOT_LIFETIME = 600
 _PRELOAD_BATCH = 50
 
@@ -33,8 +34,8 @@ class RedisFleet(Member):
     def __init__(self, settings: RedisSettings, ledger: Ledger, metrics: Metrics, clock: Clock) -> None:
         super().__init__(settings, ledger, metrics, clock)
         self._namespace = settings.namespace
-        self._data = Link(settings, metrics, self._tasks)
-        self._data_tried = asyncio.Event()
+        self._data = Link(self._finder, settings.timeout, metrics, self._tasks)
+        self._data_tried, self._rejoined = asyncio.Event(), asyncio.Event()
         self._gets = Batcher(self._data.get_many, self._tasks)
         self.leases = Leases(self._data, self._tasks, self._wake)
         self.listeners.append(self.leases.hear)
@@ -47,7 +48,7 @@ class RedisFleet(Member):
 
     async def stop(self) -> None:
         await super().stop()
-        await self._data.close()
+        self._data.drop()
         await self._tasks.idle()
 
     async def obtain(
@@ -105,10 +106,7 @@ class RedisFleet(Member):
             stamp = self.ledger.shared_stamp(entry.stamp)
             lifetime = int((entry.useful_until - now) * 1000)
             if self.up and stamp and lifetime > 0:
-                known = name and entry.key == read.key
-                values.append(
-                    (name if known else self._name(read, entry.key), encode_entry(*stamp, entry), lifetime)
-                )
+                values.append((self._name(read, entry.key), encode_entry(*stamp, entry), lifetime))
         if entries and not values and outcome == LOOK_AGAIN:
             outcome = NOT_SHARED
         if owner or values:
@@ -172,14 +170,21 @@ class RedisFleet(Member):
     def _joined(self) -> None:
         if self._first_try.is_set():
             self._data.drop()  # it may still point at a former master
+            self._rejoined.set()
 
     async def _keep_data_link(self) -> None:
         while True:
+            self._rejoined.clear()
+            began = self._loop.time()
             with suppress(Unavailable):
-                await self._data.connect()
+                # In the log's Cluster slot, so that no other shard has to be up.
+                await self._data.connect(("MGET", self._value_name(f"{{{self._namespace}}}")))
             self._data_tried.set()
             await self._data.broken.wait()
-            await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+            if self._loop.time() > began + _RECOVERED_AFTER:
+                self._data.recovered()
+            if not await wait_for(self._rejoined, _PAUSE_AFTER_FAILURE) and self.up:
+                self._data.report(self._data.problem, "entries are not shared")
 
 
 class _RedisLease(Lease):

@@ -5,6 +5,7 @@ from typing import Any
 
 from proxy.clock import Clock
 from proxy.config.routes import GateSettings, RouteSettings
+from proxy.fleet.base import Fleet
 from proxy.gate.filter import Filter
 from proxy.gate.knowledge import Knowledge
 from proxy.gate.sharing import Edition
@@ -14,19 +15,26 @@ _IDS_PER_TURN = 1000
 
 
 class Gate:
-    def __init__(self, route: RouteSettings, knowledge: Knowledge, clock: Clock) -> None:
-        self.name, self.knowledge, self._clock = route.name, knowledge, clock
+    def __init__(self, route: RouteSettings, knowledge: Knowledge, fleet: Fleet, clock: Clock) -> None:
+        self.name, self.knowledge, self._fleet, self._clock = route.name, knowledge, fleet, clock
         self.configure(route)
         self.verifier = Verifier()
         self.edition: Edition | None = None
-        self.unheard_until = 0.0
-        """This pod did not hear of ids learned before this time, and no other pod has passed them on yet."""
+        self.has_history = False
+        """Another pod has passed on the ids that were learned before this one listened."""
+        self.gap_until = 0.0
+        """Ids learned up to this time may be in neither the fleet's manifest nor its log."""
         self.missing = 0
         self.last_error = ""
 
     def configure(self, route: RouteSettings) -> None:
         assert isinstance(route.gate, GateSettings) and route.id
         self.settings, self.id_settings, self.replica_lag = route.gate, route.id, route.replica_lag
+
+    @property
+    def unheard_until(self) -> float:
+        """This pod may not have heard of ids that were learned before this time."""
+        return 0.0 if self.has_history else max(self.gap_until, self._fleet.known_since)
 
     @property
     def doubted_at(self) -> float:
@@ -44,21 +52,18 @@ class Gate:
             if count % _IDS_PER_TURN == 0:
                 await asyncio.sleep(0)
 
-    async def switch(self, filter: Filter, edition: Edition, *, from_list: bool) -> None:
+    async def switch(self, filter: Filter, edition: Edition) -> None:
         """Lookups also consult the learned ids, so none is missed while they are copied into the new bits."""
         knowledge = self.knowledge
-        if self.edition and self.edition.read_at >= edition.read_at:
-            return
         knowledge.filter, self.edition = filter, edition
-        if from_list:
-            knowledge.doubt(knowledge.forgotten_at)
+        knowledge.doubt(knowledge.forgotten_at)
         for count, id in enumerate(list(knowledge.learned), start=1):
             if knowledge.filter is not filter:
                 return
             if knowledge.learned.get(id, edition.supersedes_before) < edition.supersedes_before:
-                del knowledge.learned[id]
+                knowledge.forget(id)
             else:
-                filter.add(id)
+                knowledge.add_to_filter(id)
             if count % _IDS_PER_TURN == 0:
                 await asyncio.sleep(0)
 

@@ -51,7 +51,7 @@ class Gates:
                 self._knowledge[name].filter = None
                 self._knowledge[name].doubt(self._clock())
         for name in wanted.keys() - self.keepers.keys():
-            gate = Gate(wanted[name], self._knowledge[name], self._clock)
+            gate = Gate(wanted[name], self._knowledge[name], self._fleet, self._clock)
             keeper = self.keepers[name] = Keeper(gate, self._fleet, self._metrics, self._clock)
             self._running[name] = self._tasks.spawn(keeper.run())
             for counter in ("gate_verifications_total", "gate_missing_ids_total"):
@@ -64,7 +64,7 @@ class Gates:
         return id in self._knowledge[gate]
 
     async def check(self, name: str, id: bytes, *, joins: bool) -> Passage:
-        """Decides on an id that `knows` denied. One that `joins` a fetch under way costs the origin nothing."""
+        """Decides on an id that `knows` denied. One that `joins` a fetch costs the origin nothing."""
         in_step = await self._fleet.catch_up()
         if name not in self.keepers or self.knows(name, id):
             return "known"

@@ -40,7 +40,6 @@ class Keeper:
         self.wake = asyncio.Event()
         self._started_at = clock()
         self._taken: Manifest | None = None
-        self._has_history = False
         self._next_build = 0.0
         self._retry_gap = 0.5
 
@@ -64,8 +63,6 @@ class Keeper:
             return await self._share()
 
     async def _step(self) -> None:
-        if not self._has_history:
-            self.gate.unheard_until = max(self.gate.unheard_until, self._fleet.known_since)
         try:
             needs_sharing = self._needs_sharing(await self._take_shared())
         except Unavailable:
@@ -143,8 +140,10 @@ class Keeper:
             raise
         made_at -= gate.replica_lag
         supersedes_before = made_at - _LEARNED_MARGIN if live else 0
-        edition = Edition(began, made_at, supersedes_before, filter.count, "" if chunks else self._source())
-        await gate.switch(filter, edition, from_list=True)
+        # Later than the last edition even if its pod's clock is ahead, or the fleet would return to it.
+        read_at = max(began, last.read_at + 0.001) if last else began
+        edition = Edition(read_at, made_at, supersedes_before, filter.count, "" if chunks else self._source())
+        await gate.switch(filter, edition)
         took = self._clock() - began
         # Doubt can come often, and must not keep the origin's database busy listing ids.
         gate.last_error, self._retry_gap = "", 0.5
@@ -163,12 +162,12 @@ class Keeper:
             raise Unavailable("not in step with the log")
         try:
             is_newer = gate.edition is None or manifest.edition.read_at > gate.edition.read_at
-            if is_newer or not self._has_history:
+            if is_newer or not gate.has_history:
                 await gate.absorb(await self._shelf.load_learned(manifest))
                 filter = await self._shelf.load_bits(manifest) if is_newer else None
                 self._inherit(manifest)
                 if filter:
-                    await gate.switch(filter, manifest.edition, from_list=False)
+                    await gate.switch(filter, manifest.edition)
                     gate.last_error = ""
         except FilterError as error:
             log.warning("a shared filter cannot be used", extra={"gate": gate.name, "cause": str(error)})
@@ -179,14 +178,14 @@ class Keeper:
         return manifest
 
     def _inherit(self, manifest: Manifest) -> None:
-        """The manifest and the log together tell the whole story only if the log goes back to the manifest."""
+        """The manifest and the log tell the whole story only if the log goes back to the manifest."""
         gate, knowledge = self.gate, self.gate.knowledge
         knowledge.doubt(manifest.doubted_at)
         knowledge.forgotten_at = max(knowledge.forgotten_at, manifest.forgotten_at)
-        if self._fleet.ledger.local_stamp(*manifest.stamp) is not None:
-            gate.unheard_until, self._has_history = 0, True
-        elif not self._has_history:
-            gate.unheard_until = max(gate.unheard_until, self._started_at)
+        if not gate.has_history:
+            knowledge.doubt(manifest.forgotten_at)
+            gate.has_history = self._fleet.ledger.local_stamp(*manifest.stamp) is not None
+            gate.gap_until = self._started_at
 
     def _needs_sharing(self, manifest: Manifest | None) -> bool:
         if not self._fleet.shared or self.gate.edition is None:
@@ -194,7 +193,7 @@ class Keeper:
         if manifest is None or manifest.edition.read_at < self.gate.edition.read_at:
             return True
         aging = self._fleet.is_aging(manifest.stamp) or self._clock() > manifest.written_at + LIFETIME / 2
-        return aging and (self._has_history or self.gate.is_current)
+        return aging and (self.gate.has_history or self.gate.is_current)
 
     async def _share(self) -> bool:
         fleet, gate, knowledge = self._fleet, self.gate, self.gate.knowledge
@@ -225,5 +224,5 @@ class Keeper:
         except Unavailable:
             return False
         self._taken = manifest
-        self._has_history |= not gate.unheard_until
+        gate.has_history |= not gate.unheard_until
         return await fleet.publish(Change(self._clock(), published=gate.name))

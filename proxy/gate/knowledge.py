@@ -1,6 +1,7 @@
 """What a pod has heard about a gate's ids besides the lists."""
 
 from collections import OrderedDict
+from contextlib import suppress
 
 from proxy.gate.filter import Filter
 
@@ -22,13 +23,24 @@ class Knowledge:
 
     def learn(self, id: bytes, at: float) -> None:
         self.learned[id] = max(at, self.learned.pop(id, at))
-        if self.filter:
-            self.filter.add(id)
+        self.add_to_filter(id)
         if len(self.learned) > MAX_LEARNED:
-            oldest, learned_at = self.learned.popitem(last=False)
-            self.forgotten_at = max(self.forgotten_at, learned_at)
-            if self.filter:
-                self.filter.add(oldest)  # it may have come while this filter was being put in
+            oldest = next(iter(self.learned))
+            self.forget(oldest)
+            self.add_to_filter(oldest)
+
+    def forget(self, id: bytes) -> None:
+        self.forgotten_at = max(self.forgotten_at, self.learned.pop(id))
+
+    def add_to_filter(self, id: bytes) -> None:
+        """A full filter takes only ids that nothing else holds, so that growth does not wear it out."""
+        filter = self.filter
+        # The id may be no number if it comes from a pod with another id rule.
+        with suppress(ValueError):
+            if filter and (filter.count <= filter.capacity or id not in self.learned):
+                filter.add(id)
+            elif filter and filter.highest is not None:
+                filter.highest = max(filter.highest, int(id))
 
     def doubt(self, at: float) -> None:
         self.doubted_at = max(self.doubted_at, at)

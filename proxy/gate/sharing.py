@@ -68,7 +68,7 @@ class Shelf:
         return name
 
     async def store_bits(self, filter: Filter) -> tuple[str, FilterHeader]:
-        """The chunks last only briefly until `store` confirms them, so a failed attempt leaves nothing for long."""
+        """The chunks are short-lived until `store` confirms them, so a failed attempt leaves nothing."""
         bits = self._fresh_name()
         header = await filter.export(lambda index, chunk: self._fleet.write(f"{bits}:{index}", chunk, 300))
         return bits, header

@@ -4,7 +4,7 @@ import asyncio
 import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, takewhile
@@ -21,6 +21,7 @@ from benchmarks.suites import workload
 
 REPLICAS = (1, 4, 8)
 Measures = dict[str, float]
+_HOT = [read(product) for product in range(FIRST_ID, FIRST_ID + 500)]
 
 
 async def _read_times(cluster: Cluster, since: float = 0) -> list[float]:
@@ -39,9 +40,13 @@ async def _breakdown(cluster: Cluster) -> Measures:
     return {"origin": len(await _read_times(cluster)), "requests": len(answers)}
 
 
+async def _fill_together(cluster: Cluster) -> None:
+    for port in cluster.ports:
+        await send_all([port], _HOT, 200)
+
+
 async def _avalanche(cluster: Cluster) -> Measures:
-    everywhere = [read(product) for product in range(FIRST_ID, FIRST_ID + 500) for _ in cluster.ports]
-    await send_all(cluster.ports, everywhere, 200)
+    everywhere = [text for text in _HOT for _ in cluster.ports]
     filled = time.monotonic()
     # Past the last expiry, and the second that follows it.
     reads = takewhile(lambda _: time.monotonic() < filled + 23, cycle(everywhere))
@@ -53,7 +58,7 @@ async def _avalanche(cluster: Cluster) -> Measures:
 
 
 async def _cold_start(cluster: Cluster) -> Measures:
-    trace = workload.operations(20_000, writes=0, scans=0)
+    trace = workload.operations(20_000, products=10_000, writes=0, scans=0)
     sent = await send_all(cluster.ports, (read(operation.product) for operation in trace), 200, 64)
     return {"origin": len(await _read_times(cluster)), "requests": sent}
 
@@ -90,19 +95,32 @@ class Scenario:
     title: str
     drive: Callable[[Cluster], Awaitable[Measures]]
     origin: Behaviour
-    products: int = workload.PRODUCTS
+    products: int = 10_000
     ttl: int = 3600
     memory: int = 256 * MIB
+    prepare: Callable[[Cluster], Coroutine[None, None, None]] | None = None
 
 
 SCENARIOS = (
     Scenario("penetration", "Penetration: 20,000 absent ids", _penetration, Behaviour(), products=100_000),
     Scenario("breakdown", "Breakdown: 800 at once for a cold key", _breakdown, Behaviour(delay=0.3)),
-    Scenario("avalanche", "Avalanche: the worst second", _avalanche, Behaviour(delay=0.002), ttl=20),
+    Scenario(
+        "avalanche",
+        "Avalanche: the worst second",
+        _avalanche,
+        Behaviour(delay=0.002),
+        ttl=20,
+        prepare=_fill_together,
+    ),
     Scenario("cold-start", "Cold start: the first 20,000 reads", _cold_start, Behaviour(delay=0.005)),
     # nginx stores in 4 KiB blocks. With 3 KiB bodies, the same memory holds about as many entries in each.
     Scenario(
-        "zipf", "Zipf: 60,000 requests", _zipf, Behaviour(3072, 0.005), ttl=workload.TTL, memory=16 * MIB
+        "zipf",
+        f"Zipf: {workload.TTL * workload.PER_SECOND:,} requests",
+        _zipf,
+        Behaviour(3072, 0.005),
+        ttl=workload.TTL,
+        memory=6 * MIB,
     ),
 )
 
@@ -115,6 +133,10 @@ def _run(scenario: Scenario, size: int) -> Figures:
             clusters.append(Cluster(lab, name, size, cache, Routing(scenario.products)))
         for cluster in clusters:
             cluster.ready()
+        if scenario.prepare:
+            # One at a time: a fill slowed by the others would itself spread the expiries.
+            for cluster in clusters:
+                complete(scenario.prepare(cluster))
 
         # Side by side, since these are counts and the long rows mostly wait for lifetimes to pass.
         async def drive_all() -> list[Measures]:

@@ -1,7 +1,7 @@
 """A shop's traffic, from a fixed seed.
 
 The model is 100,000 products, a 5-minute TTL and 2,000 requests a second: six requests for each product in a
-lifetime. It is scaled down at that ratio to fit a short run. Popularity is YCSB's Zipf distribution.
+lifetime. It is scaled down at that ratio to fit 40 s on two cores. Popularity is YCSB's Zipf distribution.
 """
 
 import random
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from benchmarks.programs.origin import FIRST_ID
 
-PRODUCTS, TTL, PER_SECOND = 10_000, 20, 3000
+PRODUCTS, TTL, PER_SECOND = 4000, 20, 1200
 SKEW, WRITES, SCANS = 0.99, 0.01, 0.05
 
 

@@ -6,6 +6,7 @@ import sys
 import time
 from fnmatch import fnmatch
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 
 import click
@@ -17,12 +18,13 @@ from rich.text import Text
 from benchmarks.model import BenchmarkError, Options, Row
 from benchmarks.report.results import Results
 from benchmarks.report.tables import tables
+from benchmarks.rig.lab import Lab
 from benchmarks.suites import commands, eviction, fleet, origin_load, redis_cost
 from benchmarks.suites.speed import Speed
 
 
-def _choose(rows: list[Row], only: str | None) -> list[Row]:
-    patterns = only.split(",") if only else ["*"]
+def _named(rows: list[Row], names: str) -> list[Row]:
+    patterns = names.split(",") if names else []
     for pattern in patterns:
         if not any(fnmatch(row.name, pattern) for row in rows):
             raise click.UsageError(f"no row is named {pattern!r}; --list names them")
@@ -54,7 +56,8 @@ def _show(rows: list[Row], results: Results) -> None:
 
 @click.command()
 @click.argument("suites", nargs=-1, type=click.Choice(["speed", "origin", "fleet"]))
-@click.option("--only", metavar="ROW,...", help="Run only these rows. * is a wildcard.")
+@click.option("--only", metavar="ROW,...", default="*", help="Run only these rows. * is a wildcard.")
+@click.option("--skip", metavar="ROW,...", default="", help="Leave these rows out.")
 @click.option("--list", "list_rows", is_flag=True, help="Name the rows and run nothing.")
 @click.option(
     "--seconds", type=click.IntRange(1), default=1, show_default=True, help="Length of a speed round."
@@ -69,7 +72,8 @@ def _show(rows: list[Row], results: Results) -> None:
 )
 def main(
     suites: tuple[str, ...],
-    only: str | None,
+    only: str,
+    skip: str,
     list_rows: bool,
     seconds: int,
     rounds: int,
@@ -79,14 +83,15 @@ def main(
 ) -> None:
     """Measures Seawall beside nginx, Varnish and HAProxy. With no suite named, runs all three."""
     options = Options(seconds, rounds, hold, py_spy and py_spy.absolute())
-    speed = Speed(options)
+    shared = Lab()
     catalogue = {
-        "speed": [*speed.rows(), *commands.rows(options)],
+        "speed": [*Speed(options, shared).rows(), *commands.rows(options, shared)],
         "origin": [*origin_load.rows(), *eviction.rows()],
         "fleet": [*fleet.rows(), *redis_cost.rows()],
     }
     everything = [row for rows in catalogue.values() for row in rows]
-    chosen = _choose([row for suite in dict.fromkeys(suites or catalogue) for row in catalogue[suite]], only)
+    offered = [row for suite in dict.fromkeys(suites or catalogue) for row in catalogue[suite]]
+    chosen = [row for row in _named(offered, only) if row not in _named(everything, skip)]
     if list_rows:
         return click.echo("\n".join(f"{row.name:20}{row.title}" for row in chosen))
     if (hold or py_spy) and (not hold or publish or [row.table for row in chosen] != ["speed"]):
@@ -97,9 +102,10 @@ def main(
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped too
-    with speed:
-        results = _measure([row for row in chosen if row.table == "speed"])
-    results |= _measure([row for row in chosen if row.table != "speed"])
+    results: Results = {}
+    for _, rows in groupby(chosen, lambda row: row.table):
+        with shared:  # what one table's rows share must not run beside the next table's
+            results |= _measure(list(rows))
     _show(everything, results)
     if publish:
         from benchmarks.report.publish import publish as write_out  # only this needs matplotlib

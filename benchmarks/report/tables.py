@@ -1,6 +1,7 @@
 """Turns figures into tables of Markdown cells, for the terminal and for the docs."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from benchmarks.model import HAPROXY, NGINX, RECIPE, RELAY, SEAWALL, VARNISH, Figures, Row
@@ -31,7 +32,11 @@ def number(value: float) -> str:
 
 
 def _times(ratio: float) -> str:
-    return f"{number(ratio)}\N{MULTIPLICATION SIGN}"
+    return (number(ratio) if ratio >= 10 else f"{ratio:.2f}") + "\N{MULTIPLICATION SIGN}"
+
+
+def _amount(value: float, unit: str) -> str:
+    return f"{number(value)} {unit}" if unit else _times(value)
 
 
 def _beside(figures: Figures, measure: str, peers: tuple[str, ...], more_is_better: bool = False) -> Cells:
@@ -149,7 +154,7 @@ def _targets(results: Results) -> Table:
     lines = []
     for target in TARGETS:
         if (value := target.measure(results)) is not None:
-            said = (lambda amount, unit=target.unit: f"{number(amount)} {unit}") if target.unit else _times
+            said = partial(_amount, unit=target.unit)
             goal = f"{'at least' if target.at_least else 'at most'} {said(target.bound)}"
             verdict = "met" if target.met_by(value) else "**missed**"
             lines.append(

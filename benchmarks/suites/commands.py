@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from statistics import median
 
 from benchmarks.model import SEAWALL, Figures, Options, Row
@@ -17,6 +17,7 @@ COMMANDS = {
     "help": "--help",
     "check": "check -c {config}",
     "explain": f"explain -c {{config}} http://localhost{path(FIRST_ID)}",
+    "schema": "schema",
     "purge": f"purge --admin {{admin}} {path(FIRST_ID)}",
     "gate-status": "gate status --admin {admin}",
     "gate-add": f"gate add --admin {{admin}} {ROUTE} {FIRST_ID}",
@@ -37,47 +38,50 @@ def _figures(samples: list[float]) -> Figures:
     return {SEAWALL: {"ms": median(samples) * 1000}}
 
 
-def _starter(lab: Lab, routes: int = 1) -> Callable[[], Seawall]:
-    cache, redis = Cache(Origin(lab, Behaviour()).ready()), Redis(lab).ready()
-    return lambda: Seawall(lab, cache, redis, Routing(routes=routes)).ready()
+def _start(lab: Lab, routes: int = 1) -> Seawall:
+    origin, redis = Origin(lab, Behaviour()).ready(), Redis(lab).ready()
+    return Seawall(lab, Cache(origin), redis, Routing(routes=routes)).ready()
 
 
 def _start_up(rounds: int, routes: int) -> Figures:
     samples = []
     for _ in range(rounds):
         with Lab() as lab:
-            started = _starter(lab, routes)().process.started
+            started = _start(lab, routes).process.started
             samples.append(time.perf_counter() - started)
     return _figures(samples)
 
 
 def _scrape(routes: int) -> Figures:
     with Lab() as lab:
-        pod = _starter(lab, routes)()
+        pod = _start(lab, routes)
         # A route has its histograms only once it has been used.
         used = [path(FIRST_ID), *(pattern.format(id=FIRST_ID) for pattern in other_paths(routes))]
         complete(send_all([pod.port], map(request, used), 200))
         return _figures([_seconds(partial(call, pod.admin_port, request("/metrics"))) for _ in range(21)])
 
 
-def _command(rounds: int, template: str) -> Figures:
-    with Lab() as lab:
-        pod = _starter(lab)()
-        values = {
-            "config": pod.config,
-            "admin": f"{HOST}:{pod.admin_port}",
-            "ids": lab.write("ids.txt", lines(range(FIRST_ID, FIRST_ID + 10_000))),
-            "paths": lab.write("paths.txt", lines([path(FIRST_ID)])),
-        }
-        command = python("proxy", *(word.format_map(values) for word in template.split()))
-        return _figures([_seconds(partial(run, command)) for _ in range(rounds)])
+def _placeholders(lab: Lab) -> dict[str, object]:
+    pod = _start(lab)
+    return {
+        "config": pod.config,
+        "admin": f"{HOST}:{pod.admin_port}",
+        "ids": lab.write("ids.txt", lines(range(FIRST_ID, FIRST_ID + 10_000))),
+        "paths": lab.write("paths.txt", lines([path(FIRST_ID)])),
+    }
+
+
+def _command(rounds: int, template: str, placeholders: Callable[[], dict[str, object]]) -> Figures:
+    command = python("proxy", *(word.format_map(placeholders()) for word in template.split()))
+    return _figures([_seconds(partial(run, command)) for _ in range(rounds)])
 
 
 def _demo() -> Figures:
     return _figures([_seconds(partial(run, python("proxy", "demo", "--once")))])
 
 
-def rows(options: Options) -> list[Row]:
+def rows(options: Options, lab: Lab) -> list[Row]:
+    one_pod = cache(partial(_placeholders, lab))
     timed: list[tuple[str, str, Callable[[], Figures]]] = []
     for routes, said in ((1, "1 route"), (200, "200 routes")):
         timed.append(
@@ -86,6 +90,6 @@ def rows(options: Options) -> list[Row]:
         timed.append((f"scrape-{routes}", f"`/metrics`, {said}", partial(_scrape, routes)))
     for name, template in COMMANDS.items():
         title = f"`seawall {name.replace('-', ' ').replace('help', '--help')}`"
-        timed.append((f"cli-{name}", title, partial(_command, options.rounds, template)))
+        timed.append((f"cli-{name}", title, partial(_command, options.rounds, template, one_pod)))
     timed.append(("cli-demo", "`seawall demo --once`", _demo))
     return [Row(name, title, "commands", action) for name, title, action in timed]

@@ -10,12 +10,11 @@ from benchmarks.suites.speed_cases import CASES, HIT, REDIS_HIT, Case, Setup
 from benchmarks.suites.speed_stage import Contender, Sample, Stage
 
 
-class Speed(Lab):
+class Speed:
     """Keeps servers running from one row to the next, since starting and filling them takes longest."""
 
-    def __init__(self, options: Options) -> None:
-        super().__init__()
-        self._options = options
+    def __init__(self, options: Options, lab: Lab) -> None:
+        self._options, self._lab = options, lab
         self._stages: dict[Setup, Stage] = {}
 
     def rows(self) -> list[Row]:
@@ -24,7 +23,7 @@ class Speed(Lab):
 
     def _contender(self, name: str, case: Case) -> Contender:
         if case.setup not in self._stages:
-            self._stages[case.setup] = self.enter_context(Stage(case.setup))
+            self._stages[case.setup] = self._lab.enter_context(Stage(case.setup))
         return Contender(self._stages[case.setup], name, case)
 
     def _compare(self, case: Case) -> Figures:
@@ -54,7 +53,7 @@ class Speed(Lab):
             return {SEAWALL: _medians([contender.measure(seconds)])}
         command = [tool("py-spy"), "record", "--nonblocking", "-p", str(pid), "-d", str(seconds), "-r", "250"]
         command += ["-o", str(output), "-f", "flamegraph" if output.suffix == ".svg" else "raw"]
-        profiler = self.start("py-spy", command, LOAD_CORE)
+        profiler = self._lab.start("py-spy", command, LOAD_CORE)
         sample = contender.measure(seconds + 1)
         require(profiler.child.wait(60) == 0, f"py-spy failed:\n{profiler.log.read_text()}")
         return {SEAWALL: _medians([sample])}

@@ -1,12 +1,13 @@
 """Looks into JSON bodies: for a `result` code, and for ids."""
 
 import zlib
+from codecs import BOM_UTF8
 from typing import Any, Literal
 
 import msgspec
 
 from proxy.config.routes import ResultSettings
-from proxy.rules.fields import Headers
+from proxy.rules.fields import Headers, is_coded
 
 MAX_DECOMPRESSED = 8 << 20
 
@@ -17,15 +18,14 @@ _decode = msgspec.json.Decoder(float_hook=str).decode
 
 def plain_body(headers: Headers, body: bytes) -> bytes | None:
     """The body without its coding, or None if that is unknown, broken or too large."""
-    coding = headers.get(b"content-encoding", b"identity").lower()
-    if coding == b"identity":
+    if not is_coded(headers):
         return body
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
     try:
         plain = inflater.decompress(body, MAX_DECOMPRESSED)
     except zlib.error:
         return None
-    return plain if inflater.eof else None
+    return plain if inflater.eof and not inflater.unused_data else None
 
 
 def is_json(document: bytes) -> bool:
@@ -39,7 +39,7 @@ def is_json(document: bytes) -> bool:
 def values_at(document: bytes | None, path: str) -> list[bytes]:
     """The scalars at a dotted path, as text. Arrays on the way are followed."""
     try:
-        found = [_decode(document or b"")]
+        found = [_decode((document or b"").removeprefix(BOM_UTF8))]
     except (ValueError, RecursionError):
         return []
     for name in path.split("."):
@@ -63,9 +63,10 @@ def verdict(result: ResultSettings | None, status: int, headers: Headers, body: 
         return "not_found"
     if result is None or status not in (200, 201):
         return "ok" if status < 300 or status == 304 else "other"
-    if body is None:
+    # A coding that we cannot undo, such as the Brotli that a forwarded request asked for, is no failure.
+    if body is None or (plain := plain_body(headers, body)) is None:
         return "other"
-    codes = [code.decode() for code in values_at(plain_body(headers, body), result.field)]
+    codes = [code.decode() for code in values_at(plain, result.field)]
     if len(codes) == 1 and codes[0] in result.ok:
         return "ok"
     return "not_found" if len(codes) == 1 and codes[0] in result.not_found else "error"

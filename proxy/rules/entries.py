@@ -1,6 +1,7 @@
 """Turns the origin's response into an entry."""
 
 import random
+import re
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,14 +9,24 @@ from msgspec.structs import replace
 from proxy.model import Entry, Fields
 from proxy.rules import labels
 from proxy.rules.documents import Verdict
-from proxy.rules.fields import Headers, format_date, format_head, has_body, parse_head, without
+from proxy.rules.fields import (
+    Headers,
+    format_date,
+    format_head,
+    has_body,
+    parse_head,
+    strong_last_modified,
+    without,
+)
 from proxy.rules.freshness import Lifetime, refresh_lead
 from proxy.rules.keys import base_key
 from proxy.rules.reads import Read
 
 _WRITTEN_WHEN_SERVED = frozenset([b"age", b"content-length", b"trailer"])
-# They describe the stored bytes, which a 304 does not change (RFC 9111 section 3.2).
-_NOT_UPDATED = frozenset([b"content-length", b"content-encoding", b"content-range", b"content-md5", b"etag"])
+# The stored bytes depend on them, and a 304 does not change those (RFC 9111 section 3.2).
+_NOT_UPDATED = frozenset(b"content-length content-encoding content-md5 content-digest etag".split())
+# Some APIs give a page and the total in Content-Range, as in `posts 0-24/319`. The total changes by itself.
+_IS_PAGE = re.compile(rb"(?!bytes).*/", re.IGNORECASE).match
 
 
 class Fetched(Struct):
@@ -83,14 +94,26 @@ def validators(entry: Entry) -> Fields:
     """The fields that ask the origin whether a stored response still holds (RFC 9111 section 4.3.1)."""
     if entry.status != 200:
         return []
-    if entry.etag:
-        return [(b"If-None-Match", entry.etag)]
-    modified = Headers(parse_head(entry.head)).get(b"last-modified")
-    return [(b"If-Modified-Since", modified)] if modified else []
+    headers = Headers(parse_head(entry.head))
+    fields = [(b"If-None-Match", entry.etag)] if entry.etag else []
+    # With a weak date, a second change within that second would be answered 304 for ever.
+    if strong_last_modified(headers) is not None:
+        fields.append((b"If-Modified-Since", headers[b"last-modified"]))
+    return fields
 
 
 def freshened(entry: Entry, update: Fields) -> Fields:
     """A stored response's fields after a 304 (RFC 9111 section 4.3.4)."""
-    update = without(update, _NOT_UPDATED)
+    headers, stored = Headers(update), parse_head(entry.head)
+    if not _is_about(entry, headers.get(b"etag", b"")):
+        return [*stored, *(field for field in update if field[0].lower() == b"set-cookie")]
+    is_page = _IS_PAGE(headers.get(b"content-range", b""))
+    update = without(update, _NOT_UPDATED if is_page else _NOT_UPDATED | {b"content-range"})
     replaced = frozenset([b"date", *(name.lower() for name, _ in update)])
-    return [*without(parse_head(entry.head), replaced), *update]
+    return [*without(stored, replaced), *update]
+
+
+def _is_about(entry: Entry, etag: bytes) -> bool:
+    """A server that compresses may mark the tag of its 200, by `W/` or a suffix, and not that of its 304."""
+    ours, theirs = (tag.removeprefix(b"W/").strip(b'"') for tag in (entry.etag, etag))
+    return not (ours and theirs) or ours == theirs or ours.startswith(theirs + b"-")

@@ -15,7 +15,13 @@ HOP_BY_HOP = frozenset(
 REASONS = {status.value: status.phrase.encode() for status in HTTPStatus}
 MAX_SECONDS = 2**31
 
-_MEMBER = re.compile(rb'(?:[^,"]|"(?:[^"\\]|\\.)*"?)+')
+_QUOTED = rb'"(?:[^"\\]++|\\.)*+"'
+_QUOTES_CLOSE = re.compile(rb'(?:[^"]++|%b)*+' % _QUOTED).fullmatch
+_MEMBER = re.compile(rb'(?:[^,"]++|%b)++' % _QUOTED)
+_DIRECTIVE = re.compile(rb"([\w-]++)(?:=([\w.-]*+|%b))?" % _QUOTED).fullmatch
+_LIMITING_DIRECTIVE = re.compile(
+    rb"private|no-store|no-cache|proxy-revalidate|must-revalidate|max-age|s-maxage"
+)
 _MONTHS = b"jan feb mar apr may jun jul aug sep oct nov dec".split()
 _TIME = rb"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)"
 _DATES = [
@@ -34,12 +40,16 @@ class Headers(dict[bytes, bytes]):
             self[name] = self[name] + b", " + value if name in self else value
 
     def tokens(self, name: bytes) -> list[bytes]:
-        return members(self[name].lower()) if name in self else []
+        return _stripped(self[name].lower().split(b",")) if name in self else []
 
 
 def members(value: bytes) -> list[bytes]:
-    """The members of a list field. Commas inside quotes do not separate."""
-    return [member for piece in _MEMBER.findall(value) if (member := piece.strip(b" \t"))]
+    """The members of a list field. Commas inside quotes do not separate, but a stray quote hides nothing."""
+    return _stripped(_MEMBER.findall(value) if b'"' in value and _QUOTES_CLOSE(value) else value.split(b","))
+
+
+def _stripped(pieces: list[bytes]) -> list[bytes]:
+    return [member for piece in pieces if (member := piece.strip(b" \t"))]
 
 
 def without(fields: Fields, names: frozenset[bytes]) -> list[tuple[bytes, bytes]]:
@@ -47,19 +57,19 @@ def without(fields: Fields, names: frozenset[bytes]) -> list[tuple[bytes, bytes]
 
 
 def connection_options(connection: bytes) -> frozenset[bytes]:
-    """The end-to-end fields that a `Connection` value makes hop-by-hop. Framing and routing are not its to name."""
+    """The fields that a `Connection` value makes hop-by-hop. Framing and routing are not its to name."""
     return frozenset(members(connection.lower())) - HOP_BY_HOP - {b"close", b"host", b"content-length"}
 
 
 def directives(value: bytes) -> dict[bytes, bytes]:
     """Cache-Control's directives. Of a repeated one, the first counts (RFC 9111 section 4.2.1)."""
     found: dict[bytes, bytes] = {}
-    for member in members(value):
-        name, _, argument = member.partition(b"=")
-        if len(argument) > 1 and argument[:1] == argument[-1:] == b'"':
-            argument = argument[1:-1]
-        # With space before "=", the argument is invalid but a restriction such as `private` still holds.
-        found.setdefault(name.rstrip().lower(), argument if name == name.rstrip() else b"")
+    for member in members(value.lower()):
+        if directive := _DIRECTIVE(member):
+            found.setdefault(directive[1], (directive[2] or b"").strip(b'"'))
+        else:
+            # A slip such as `max-age=60; private` grants nothing, but what it meant to forbid holds.
+            found.update(dict.fromkeys(_LIMITING_DIRECTIVE.findall(member), b""))
     return found
 
 
@@ -82,7 +92,7 @@ def _parse_date(value: bytes) -> float | None:
         return None
     year = int(found["year"])
     if len(found["year"]) == 2:
-        year += 2000 if year < 70 else 1900
+        year += 2000 if year < 70 else 1900  # not a sliding window, which would revive `01-Jan-70`
     try:
         day, hour, minute, second = (int(found[part]) for part in ("day", "hour", "minute", "second"))
         month = _MONTHS.index(found["month"]) + 1
@@ -110,6 +120,16 @@ def format_head(status: int, fields: Fields, reason: bytes | None = None) -> byt
 def parse_head(head: bytes) -> list[tuple[bytes, bytes]]:
     """The fields of a head that `format_head` made."""
     return [line.partition(b": ")[::2] for line in head.split(b"\r\n")[1:-1]]
+
+
+def strong_last_modified(headers: Headers) -> float | None:
+    """Last-Modified, unless another version may follow in the same second (RFC 9110 section 8.8.2.2)."""
+    modified, date = parse_date(headers.get(b"last-modified")), parse_date(headers.get(b"date"))
+    return modified if modified is not None and date is not None and modified < date else None
+
+
+def is_coded(headers: Headers) -> bool:
+    return headers.get(b"content-encoding", b"").lower() not in (b"", b"identity")
 
 
 def has_body(status: int) -> bool:

@@ -3,12 +3,18 @@
 from typing import NamedTuple
 
 from proxy.rules.documents import Verdict
-from proxy.rules.fields import MAX_SECONDS, REASONS, Headers, directives, members, parse_date, seconds
+from proxy.rules.fields import REASONS, Headers, directives, is_coded, parse_date, seconds
 from proxy.rules.reads import Read
 
 TTL_STATUSES = frozenset([200, 203, 204, 301, 308])
 # These answer one request's range or validators, not the resource.
 _PARTIAL_STATUSES = frozenset([206, 304, 412, 416])
+# These are about one client, whatever freshness they state (RFC 6585 sections 3 to 6).
+_NEVER_STORED_STATUSES = _PARTIAL_STATUSES | {428, 429, 431, 511}
+# Meant for a CDN, which is purged by other means than ours. So they can only shorten what is allowed here.
+_CDN_FIELDS = (b"cdn-cache-control", b"surrogate-control")
+_CDN_MAX_AGE = b"cdn max-age"  # with a space, so that no directive has this name
+_CDN_RESTRICTIONS = frozenset([b"private", b"no-store", b"no-cache"])
 _SHARED_DESPITE_AUTHORIZATION = frozenset([b"public", b"s-maxage", b"must-revalidate"])
 _NEVER_STALE = frozenset([b"must-revalidate", b"proxy-revalidate", b"no-cache"])
 
@@ -21,6 +27,22 @@ class Lifetime(NamedTuple):
     error_for: float
     stated: bool
     """It comes from the origin, so time spent on the way counts against it."""
+
+
+def cache_control(headers: Headers) -> dict[bytes, bytes]:
+    """The directives that bind this cache."""
+    control = directives(headers.get(b"cache-control", b""))
+    # Pragma means nothing in a response, but an origin that sends only this does not want a `ttl` applied.
+    if not control and b"expires" not in headers and b"no-cache" in headers.tokens(b"pragma"):
+        control[b"no-cache"] = b""
+    for name in _CDN_FIELDS:
+        if name in headers:
+            theirs = directives(headers[name])
+            control.update(dict.fromkeys(_CDN_RESTRICTIONS.intersection(theirs), b""))
+            if b"max-age" in theirs:
+                limits = (theirs[b"max-age"], control.get(_CDN_MAX_AGE, theirs[b"max-age"]))
+                control[_CDN_MAX_AGE] = min(limits, key=lambda limit: seconds(limit) or 0)
+    return control
 
 
 def privacy(read: Read, headers: Headers, control: dict[bytes, bytes]) -> str:
@@ -38,16 +60,17 @@ def privacy(read: Read, headers: Headers, control: dict[bytes, bytes]) -> str:
 
 def lifetime(read: Read, status: int, headers: Headers, verdict: Verdict, now: float) -> Lifetime | str:
     """The response's lifetime, or the reason why it is not stored."""
-    route, control = read.route, directives(headers.get(b"cache-control", b""))
+    route, control = read.route, cache_control(headers)
     if reason := privacy(read, headers, control):
         return reason
     if (
         status < 200
-        or status in _PARTIAL_STATUSES
+        or status in _NEVER_STORED_STATUSES
         or (b"must-understand" in control and status not in REASONS)
     ):
         return "status"
-    if verdict == "error" and status < 500:
+    unreadable = verdict == "other" and status < 300 and is_coded(headers)
+    if unreadable or (verdict == "error" and status < 500):
         return "result"
     ttl = route.not_found_ttl if verdict == "not_found" else route.settings.ttl
     if verdict != "not_found" and status not in TTL_STATUSES:
@@ -63,6 +86,8 @@ def lifetime(read: Read, status: int, headers: Headers, verdict: Verdict, now: f
     if stated is None and not ttl:
         return "no-freshness" if status in TTL_STATUSES else "status"
     remaining = (ttl or 0) if stated is None else stated - age
+    if _CDN_MAX_AGE in control:
+        remaining = min(remaining, (seconds(control[_CDN_MAX_AGE]) or 0) - age)
     revalidate_for = _stale_allowance(
         read, control, b"stale-while-revalidate", route.settings.stale_while_revalidate
     )
@@ -94,17 +119,15 @@ def _stated_lifetime(control: dict[bytes, bytes], headers: Headers, now: float) 
     if b"expires" in headers:
         expires = parse_date(headers[b"expires"])
         return 0 if expires is None else max(0, expires - (parse_date(headers.get(b"date")) or now))
-    # Pragma means nothing in a response, but an origin that sends only this does not want a `ttl` applied.
-    return 0 if not control and b"no-cache" in headers.tokens(b"pragma") else None
+    return None
 
 
 def _age(headers: Headers, now: float) -> float:
-    stated: int | None = 0
-    if b"age" in headers:
-        stated = seconds(next(iter(members(headers[b"age"])), None))
+    """Of a list in Age the first member counts, and an invalid one is ignored (RFC 9111 section 5.1)."""
+    stated = seconds(next(iter(headers.tokens(b"age")), None)) if b"age" in headers else 0
     # Date is cut to whole seconds, so up to one second of the difference is no age at all.
     apparent = now - (parse_date(headers.get(b"date")) or now) - 1
-    return max(MAX_SECONDS if stated is None else stated, apparent)
+    return max(stated or 0, apparent)
 
 
 def _stale_allowance(read: Read, control: dict[bytes, bytes], directive: bytes, own: float | None) -> float:

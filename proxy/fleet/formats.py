@@ -1,6 +1,7 @@
 """How entries and changes are written in Redis, and under which names. Each format has a version."""
 
 from hashlib import blake2b
+from math import isfinite
 from urllib.parse import quote_from_bytes
 
 import msgspec
@@ -16,6 +17,7 @@ IDENTITY_SIZE = 12
 """An entry starts with its format and checksum, which together tell it from any other."""
 
 _SHARED_FIELDS = Entry.__struct_fields__.index("stamp")
+_UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _encode = msgspec.msgpack.Encoder().encode
 _decode_entry = msgspec.msgpack.Decoder(tuple[int, int, Entry]).decode
 _decode_change = msgspec.msgpack.Decoder(Change).decode
@@ -42,9 +44,22 @@ def decode_entry(value: bytes) -> tuple[int, int, Entry] | None:
     if value[:IDENTITY_SIZE] != ENTRY_FORMAT + xxh3_64_digest(content):
         return None
     try:
-        return _decode_entry(content)
-    except msgspec.DecodeError:
+        decoded = _decode_entry(content)
+    except _UNREADABLE:
         return None
+    return decoded if _is_sound(decoded[2]) else None
+
+
+def _is_sound(entry: Entry) -> bool:
+    """The checksum shows that nothing was damaged, not that its writer was right."""
+    times = (
+        entry.fetched + entry.born + entry.refresh_at + entry.expires + entry.revalidate_for + entry.error_for
+    )
+    if entry.stamp or entry.uses or not isfinite(times + sum(entry.terms.lifetimes)):
+        return False
+    return bool(entry.vary) or (
+        entry.head.startswith(b"HTTP/1.1 %d " % entry.status) and entry.head.endswith(b"\r\n")
+    )
 
 
 def encode_change(change: Change) -> bytes:
@@ -55,7 +70,9 @@ def decode_change(record: bytes, now: float) -> Change:
     """A record that cannot be read may have said anything, so it counts as a loss."""
     try:
         if record.startswith(CHANGE_FORMAT):
-            return _decode_change(record[len(CHANGE_FORMAT) :])
-    except msgspec.DecodeError:
+            change = _decode_change(record[len(CHANGE_FORMAT) :])
+            if isfinite(change.at + change.lag):
+                return change
+    except _UNREADABLE:
         pass
     return Change(now, lost=True)

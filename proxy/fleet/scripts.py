@@ -83,14 +83,16 @@ return {epoch, sequence, now - epoch, silent, kept[2] or ''}
 )
 
 # KEYS: lease, entry. Gives the entry if it is not the one that the caller saw, else 1 if the lease is taken
-# and 0 if another pod has it. A lease whose fetch began before an invalidation is taken over.
+# and 0 if another pod has it. A lease whose fetch began before an invalidation is taken over, and so is
+# one that the caller's own pod could not release.
 ACQUIRE = """
 local owner, lifetime, seen, epoch, sequence, valid_from = unpack(ARGV)
 local entry = redis.pcall('GET', KEYS[2])
 if type(entry) == 'string' and string.sub(entry, 1, 12) ~= seen then return entry end
 redis.call('HDEL', KEYS[1], '')
-local held = redis.call('HMGET', KEYS[1], 'epoch', 'sequence')
-if held[1] == epoch and tonumber(held[2]) >= tonumber(valid_from) then
+local held = redis.call('HMGET', KEYS[1], 'epoch', 'sequence', 'owner')
+local function pod(token) return string.match(token, '^[^:]*') end
+if held[1] == epoch and tonumber(held[2]) >= tonumber(valid_from) and pod(held[3]) ~= pod(owner) then
   redis.call('HSET', KEYS[1], 'awaited', 1)
   return 0
 end

@@ -67,12 +67,12 @@ class Keeper:
             needs_sharing = self._needs_sharing(await self._take_shared())
         except Unavailable:
             needs_sharing = False
-        if not (needs_sharing or self._is_due()) or not (lease := await self._fleet.claim(self._shelf.name)):
+        if not (needs_sharing or self.is_due()) or not (lease := await self._fleet.claim(self._shelf.name)):
             return
         try:
             with suppress(Unavailable):
                 needs_sharing = self._needs_sharing(await self._take_shared())
-            if self._is_due():
+            if self.is_due():
                 with suppress(ListError):
                     await self._build(None, 0, force=False)
                     needs_sharing = True
@@ -81,7 +81,7 @@ class Keeper:
         finally:
             lease.finish()
 
-    def _is_due(self) -> bool:
+    def is_due(self) -> bool:
         gate, now = self.gate, self._clock()
         edition, filter, location = gate.edition, gate.knowledge.filter, gate.settings.ids
         if location is None or now < self._next_build:
@@ -92,7 +92,7 @@ class Keeper:
             return True
         if now < edition.read_at + _MIN_REBUILD_GAP:
             return False
-        if location.startswith(("http://", "https://")):
+        if _is_url(location):
             in_doubt = (
                 gate.settings.complete and not gate.is_current and now - gate.replica_lag > gate.doubted_at
             )
@@ -131,10 +131,11 @@ class Keeper:
         except ListError as error:
             gate.last_error = str(error)
             self._metrics.count("gate_builds_total", gate.name, "failed")
-            log.error(
-                "an id list was refused; the gate keeps its filter",
-                extra={"gate": gate.name, "cause": str(error)},
-            )
+            details = {"gate": gate.name, "cause": str(error)}
+            if last:
+                log.error("an id list was refused; the gate keeps its filter", extra=details)
+            else:  # usual for a sidecar, which starts before its origin
+                log.warning("no id list could be loaded yet; the gate lets all ids through", extra=details)
             self._retry_gap = min(2 * self._retry_gap, _MAX_RETRY_GAP if last else _MIN_REBUILD_GAP)
             self._next_build = self._clock() + self._retry_gap
             raise
@@ -147,7 +148,9 @@ class Keeper:
         took = self._clock() - began
         # Doubt can come often, and must not keep the origin's database busy listing ids.
         gate.last_error, self._retry_gap = "", 0.5
-        self._next_build = began + min(10 * took, settings.refresh)
+        is_same_list = last and not chunks and _is_url(settings.ids) and made_at <= last.made_at
+        pause = max(10 * took, _MAX_RETRY_GAP if is_same_list else 0)
+        self._next_build = began + min(pause, settings.refresh)
         self._metrics.count("gate_builds_total", gate.name, "ok")
         log.info(
             "built a gate's filter",
@@ -226,3 +229,7 @@ class Keeper:
         self._taken = manifest
         gate.has_history |= not gate.unheard_until
         return await fleet.publish(Change(self._clock(), published=gate.name))
+
+
+def _is_url(location: str | None) -> bool:
+    return location is not None and location.startswith(("http://", "https://"))

@@ -19,7 +19,8 @@ class Verifier:
             return False
         self._used, self._at = max(0, self._used - max(0, now - self._at) * rate), now
         mark = hash(id)
-        if highest is not None and 0 < int(id) - highest <= _NEAR_HIGHEST:
+        # Just below the highest too, since new ids are not asked for in the order of their creation.
+        if highest is not None and abs(int(id) - highest) <= _NEAR_HIGHEST:
             leave = _LEAVE_IF_NEXT
         else:
             leave = (

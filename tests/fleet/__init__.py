@@ -1,0 +1,1 @@
+"""Several proxies on real Redis servers."""

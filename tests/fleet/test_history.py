@@ -1,0 +1,119 @@
+"""Seeded histories: random traffic while links lag or break, Redis is flushed and pods die."""
+
+import os
+
+import pytest
+
+from proxy.service import fetch
+from tests.support.fleets import gates_current, several
+from tests.support.history import History
+from tests.support.pods import Process
+
+SEEDS = [int(seed) for seed in os.environ.get("HISTORY_SEEDS", "1 2 3").split()]
+
+
+class Faults:
+    def __init__(self, history, start, redis_server, operations):
+        self._history, self._start, self._redis = history, start, redis_server
+        self._operations, self._one_vanished = operations, False
+        self.kinds = [self.delay, self.cut, self.hang, self.flush, self.restart, self.kill]
+
+    async def round(self, fault):
+        history = self._history
+        if not self._one_vanished:  # a pod that vanished keeps the gates in doubt for minutes
+            await gates_current(*history.pods)
+        async with history.traffic():
+            await history.operations(self._operations // 2)
+            pod = history.random.choice(history.pods)
+            await fault(pod)
+            await history.operations(self._operations)
+            pod.relay.heal()
+            await history.operations(self._operations // 2)
+
+    async def delay(self, pod):
+        pod.relay.delay = self._history.random.uniform(0.005, 0.04)
+
+    async def cut(self, pod):
+        pod.relay.cut()
+
+    async def hang(self, pod):
+        pod.relay.hold()
+
+    async def flush(self, pod):
+        pod.relay.delay = 0.02  # so that it misses the old log's last records
+        self._redis.client.flushall()
+        self._one_vanished = False
+
+    async def restart(self, pod):
+        self._history.pods.remove(pod)
+        await self._replace(pod)
+
+    async def kill(self, pod):
+        self._history.pods.remove(pod)
+        self._one_vanished = True
+        if isinstance(pod, Process):
+            pod.process.kill()
+        else:
+            pod.relay.cut()  # the rest of the fleet sees the same: no goodbye, and leases left behind
+        await self._replace(pod)
+
+    async def _replace(self, pod):
+        self._history.killed.add(pod)
+        await pod.stop()
+        self._history.pods.append(await self._start())
+
+
+@pytest.fixture
+def begin(relayed, origin, redis_server):
+    async def begin(seed, operations, process=False):
+        history = History(origin, seed, gated=True)
+
+        def start():
+            return relayed(*history.routes, redis={"timeout": "250ms"}, process=process)
+
+        history.pods = await several(start, 3)
+        return history, Faults(history, start, redis_server, operations)
+
+    return begin
+
+
+def check(history):
+    assert history.violations() == []
+    seen = history.seen()
+    print(f"\n{dict(seen)}")
+    assert all(seen[kind] for kind in ("products hits", "prices hits", "gated", "published", "pending"))
+
+
+async def test_a_short_history_keeps_the_promises(begin):
+    history, faults = await begin(SEEDS[0], operations=250)
+    for fault in faults.kinds:
+        await faults.round(fault)
+    check(history)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_a_long_history_on_real_processes_keeps_the_promises(begin, seed):
+    history, faults = await begin(seed, operations=1000, process=True)
+    for fault in history.random.sample(faults.kinds * 3, 3 * len(faults.kinds)):
+        await faults.round(fault)
+    check(history)
+
+
+async def test_the_checker_notices_when_fetches_in_flight_are_not_guarded(fleet, origin, monkeypatch):
+    keep = fetch.keep
+
+    def keep_as_if_just_begun(core, read, entry, life, began, headers):
+        return keep(core, read, entry, life, core.ledger.position, headers)
+
+    monkeypatch.setattr(fetch, "keep", keep_as_if_just_begun)
+    history = History(origin, SEEDS[0])
+    history.pods = await several(fleet, 3, *history.routes)
+    async with history.traffic():
+        for _ in range(100):
+            await history.operations(200)
+            if history.violations():
+                break
+    assert history.violations()
+    assert all("old value" in violation for violation in history.violations())

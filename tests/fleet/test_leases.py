@@ -1,0 +1,212 @@
+import asyncio
+
+import pytest
+
+from proxy.fleet import store
+from tests.support.fleets import from_redis, reaches, several, sharing, stored, timed
+from tests.support.origin import Say, cacheable
+from tests.support.routes import product
+from tests.support.wire import until
+
+
+@pytest.fixture
+def no_polling(monkeypatch):
+    """A waiter then ends only if the release wakes it."""
+    monkeypatch.setattr(store, "POLL_EVERY", 600)
+
+
+async def held_on_first(origin, first, *others, each=3):
+    """One request whose fetch is held, and more on other pods that wait for its lease."""
+    release = origin.hold()
+    leader = first.start_get("/products/1")
+    await origin.saw(1)
+    origin.stop_holding()
+    waiters = [pod.start_get("/products/1") for pod in others for _ in range(each)]
+    for pod in others:
+        await pod.waiting(each)
+    await reaches(others, "leases_total", len(others), result="waited")
+    return release, leader, asyncio.gather(*waiters)
+
+
+def lease_of(redis_server):
+    [name] = redis_server.client.keys("*:lease")
+    return name
+
+
+async def test_the_release_wakes_waiters_on_other_pods(fleet, origin, no_polling):
+    release, leader, waiters = await held_on_first(origin, *await several(fleet, 3, product()))
+    release.set()
+    assert (await leader).text == "1"
+    for reply in await waiters:
+        assert reply.text == "1" and "collapsed; " in reply.cache_status
+    assert origin.count == 1
+
+
+@pytest.mark.parametrize(
+    "headers", [{"Cache-Control": "private"}, {"Cache-Control": "no-store"}, {"Set-Cookie": "a=b"}]
+)
+async def test_an_unshareable_answer_releases_all_waiters_at_once(fleet, origin, no_polling, headers):
+    origin.handler = lambda request: Say(str(request.number), headers=headers)
+    release, leader, waiters = await held_on_first(origin, *await several(fleet, 3, product()))
+    second_round = origin.hold()
+    release.set()
+    await origin.saw(7)  # all six are at the origin together
+    second_round.set()
+    assert sorted(reply.text for reply in [await leader, *await waiters]) == list("1234567")
+
+
+@pytest.mark.parametrize(("answer", "status"), [(Say("broken", 503), 503), (b"not HTTP\r\n\r\n", 502)])
+async def test_a_failure_is_shared_and_not_remembered(fleet, origin, no_polling, answer, status):
+    origin.handler = lambda request: answer
+    pods = await several(fleet, 3, product())
+    release, leader, waiters = await held_on_first(origin, *pods)
+    release.set()
+    assert {reply.status for reply in [await leader, *await waiters]} == {status}
+    assert origin.count == 1
+    origin.handler = lambda request: Say("mended")
+    assert (await pods[1].get("/products/1")).text == "mended"
+
+
+async def test_one_successor_follows_a_killed_holder(fleet, origin, redis_server):
+    holder, others = await fleet(product(), process=True), await several(fleet, 4, product())
+    _, leader, waiters = await held_on_first(origin, holder, *others, each=10)
+    assert 0 < redis_server.client.pttl(lease_of(redis_server)) <= 2000
+    holder.process.kill()
+    with timed("from the holder's death until all waiters are answered"):
+        assert {reply.text for reply in await waiters} == {"2"}
+    assert origin.count == 2
+    with pytest.raises((OSError, asyncio.IncompleteReadError)):
+        await leader
+
+
+async def test_a_lease_is_renewed_while_its_fetch_lives(fleet, origin, redis_server):
+    release, leader, waiters = await held_on_first(origin, *await several(fleet, 2, product()))
+    lease, admin = lease_of(redis_server), redis_server.client
+    admin.persist(lease)
+    await until(lambda: admin.pttl(lease) > 0)
+    release.set()
+    assert {reply.text for reply in [await leader, *await waiters]} == {"1"}
+    await stored(redis_server)
+
+
+async def test_a_holder_does_not_release_its_successors_lease(fleet, origin, redis_server):
+    pod, admin = await fleet(product()), redis_server.client
+    release = origin.hold()
+    request = pod.start_get("/products/1")
+    await origin.saw(1)
+    lease = lease_of(redis_server)
+    admin.hset(lease, "owner", "successor")
+    admin.persist(lease)
+    release.set()
+    await request
+    await until(lambda: admin.exists(lease.removesuffix(b":lease")))
+    assert admin.hget(lease, "owner") == b"successor"
+
+
+async def test_a_pod_does_not_wait_for_a_lease_that_it_left_behind(relayed, origin, redis_server, no_polling):
+    pod, admin = await relayed(product()), redis_server.client
+    release = origin.hold()
+    request = pod.start_get("/products/1")
+    await origin.saw(1)
+    origin.handler = lambda request: Say("again")
+    pod.relay.cut()
+    await reaches([pod], "redis_up", 0)
+    admin.persist(lease_of(redis_server))
+    release.set()
+    await request
+    pod.core.memory.shrink(0)
+    pod.relay.heal()
+    await sharing(origin, pod, await relayed(product()))
+    assert (await pod.get("/products/1")).text == "again"
+
+
+async def test_nobody_waits_for_a_fetch_that_began_before_a_purge(fleet, origin, redis_server):
+    first, second, third = await several(fleet, 3, product())
+    release = origin.hold()
+    stalled = first.start_get("/products/1")
+    await origin.saw(1)
+    origin.stop_holding()
+    await second.purge(paths=["/products/1"])
+    assert (await second.get("/products/1")).text == "2"
+    release.set()
+    assert (await stalled).text == "1"
+    await third.purge(tags=["barrier"])
+    assert [(await pod.get("/products/1")).text for pod in (third, second, first)] == ["2"] * 3
+
+
+async def test_waiters_fetch_for_themselves_when_redis_cannot_store(fleet, origin, redis_server, no_polling):
+    release, leader, waiters = await held_on_first(origin, *await several(fleet, 3, product()))
+    redis_server.client.config_set("maxmemory", 1)
+    release.set()
+    assert {reply.status for reply in [await leader, *await waiters]} == {200}
+    assert origin.count == 3
+
+
+async def test_waiters_fetch_once_per_pod_when_redis_dies(fleet, origin, redis_server):
+    release, leader, waiters = await held_on_first(origin, *await several(fleet, 3, product()))
+    redis_server.kill()
+    assert {reply.text for reply in await waiters} == {"2", "3"}
+    release.set()
+    assert (await leader).text == "1"
+
+
+async def test_a_waiter_gets_its_own_variant(fleet, origin):
+    origin.handler = lambda request: cacheable(request.get("X-Size"), Vary="X-Size")
+    first, second = await several(fleet, 2)
+    release = origin.hold()
+    small = first.start_get("/hat", {"X-Size": "small"})
+    await origin.saw(1)
+    others = [second.start_get("/hat", {"X-Size": size}) for size in ("large", "small")]
+    await second.waiting(2)
+    await reaches([second], "leases_total", 1, result="waited")
+    release.set()
+    assert [reply.text for reply in await asyncio.gather(small, *others)] == ["small", "large", "small"]
+    assert origin.count == 2
+
+
+async def test_one_pod_refreshes_a_hot_key_early(fleet, origin, redis_server, clock):
+    pods = await several(fleet, 4, product(ttl=1000))
+    for pod in pods * 3:
+        await pod.get("/products/1")
+    await stored(redis_server)
+    [entry] = [pods[0].core.memory.get(key) for key in pods[0].core.memory._entries]
+    clock.advance(entry.refresh_at - clock())
+    release = origin.hold()
+    for pod in pods:
+        reply = await pod.get("/products/1")
+        assert reply.text == "1" and reply.is_hit
+    await reaches(pods, "refreshes_total", 4)
+    await origin.saw(2)
+    release.set()
+    for pod in pods:
+        await pod.settle()
+        assert (await pod.get("/products/1")).text == "2"
+    assert origin.count == 2
+
+
+async def test_clients_that_leave_do_not_mix_up_replies(relayed, shop, redis_server):
+    shop.stock(100)
+    writer, reader = await several(relayed, 2, product())
+    targets = {id: f"/products/{id}" for id in shop.versions}
+    await asyncio.gather(*map(writer.get, targets.values()))
+    await stored(redis_server, 100)
+    reader.relay.hold()
+    requests = {id: reader.start_get(target) for id, target in targets.items()}
+    await reader.waiting(100)
+    for id in range(1, 101, 2):
+        requests.pop(id).cancel()
+    reader.relay.heal()
+    for id, request in requests.items():
+        assert from_redis(await request) and request.result().json["id"] == id
+
+
+async def test_a_read_that_times_out_does_not_answer_a_later_one(relayed, shop, redis_server):
+    writer, reader = await relayed(product()), await relayed(product(), redis={"timeout": "250ms"})
+    for id in shop.versions:
+        await writer.get(f"/products/{id}")
+    await stored(redis_server, 10)
+    reader.relay.hold()
+    assert (await reader.get("/products/1")).json["id"] == 1
+    reader.relay.heal()
+    await reaches([reader], "redis_up", 1)
+    assert [(await reader.get(f"/products/{id}")).json["id"] for id in shop.versions] == [*shop.versions]

@@ -1,0 +1,172 @@
+"""Random traffic on a fleet, and a checker that holds every answer against the promises."""
+
+import asyncio
+import itertools
+import math
+import random
+from collections import Counter, defaultdict
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from tests.support.fleets import PATIENCE, get_all, in_step, is_gated, is_pending
+from tests.support.routes import product
+from tests.support.shop import Shop
+from tests.support.wire import until
+
+PRODUCTS = 12
+_CLIENTS = 8
+_PATHS = ("products", "prices")
+
+
+@dataclass
+class Write:
+    pod: object
+    version: int
+    answered: int
+    published: bool
+    everywhere: float = math.inf
+    """When every pod was known to be in step with it."""
+
+
+@dataclass
+class Read:
+    pod: object
+    path: str
+    id: int
+    began: int
+    reply: object
+
+    @property
+    def version(self):
+        return self.reply.json["version"] if self.reply.status == 200 else 0
+
+
+class History:
+    """Moments are numbers from one counter, so the verdict does not depend on the machine's speed."""
+
+    def __init__(self, origin, seed, *, gated=False):
+        self.shop, self.random, self._gated = Shop(origin, PRODUCTS), random.Random(seed), gated
+        origin.handler = self._answer_slowly
+        tagged = {"tags": ["product:{id}"], "invalidates": ["product:{id}"], "ttl": "1h"}
+        self.routes = [
+            (self.shop.gated(complete=True, refresh=3, verify_rate=10_000) if gated else product()) | tagged,
+            product(name="price", path="/prices/{id}", consistency="strict", **tagged),
+        ]
+        self.pods, self.killed = [], set()
+        self._writes, self._reads, self._errors = defaultdict(list), [], []
+        self._moments, self._operations = itertools.count(), 0
+        self.two_masters = False
+        """While a demoted master still takes writes, reaching Redis does not mean reaching every pod."""
+
+    @asynccontextmanager
+    async def traffic(self):
+        """Afterwards the pods come into step, and each is asked for every product."""
+        stop = asyncio.Event()
+        self._clients = [
+            asyncio.create_task(self._client(random.Random(self.random.random()), stop))
+            for _ in range(_CLIENTS)
+        ]
+        try:
+            yield
+        finally:
+            stop.set()
+            await asyncio.gather(*self._clients)
+        await in_step(*self.pods)
+        moment = next(self._moments)
+        for write in itertools.chain(*self._writes.values()):
+            if write.published or write.pod not in self.killed:
+                write.everywhere = min(write.everywhere, moment)
+        for pod in self.pods:
+            await self.read_everything(pod)
+
+    async def operations(self, count):
+        goal = self._operations + count
+        await until(lambda: self._operations >= goal or any(task.done() for task in self._clients), PATIENCE)
+
+    async def read_everything(self, pod):
+        items, began = list(itertools.product(_PATHS, range(1, PRODUCTS + 1))), next(self._moments)
+        replies = await get_all(pod, [f"/{path}/{id}" for path, id in items])
+        self._reads += [Read(pod, *item, began, reply) for item, reply in zip(items, replies, strict=True)]
+
+    def violations(self):
+        return self._errors + [
+            f"/{read.path}/{read.id} gave {read.reply.status}, version {read.version}"
+            f" ({read.reply.cache_status}): {fault}"
+            for read in self._reads
+            if (fault := self._fault(read))
+        ]
+
+    def seen(self):
+        """What the run exercised."""
+        counts = Counter(f"{read.path} hits" for read in self._reads if read.reply.is_hit)
+        counts["reads"], counts["gated"] = len(self._reads), sum(is_gated(read.reply) for read in self._reads)
+        counts.update(
+            "published" if write.published else "pending" for write in itertools.chain(*self._writes.values())
+        )
+        return counts
+
+    def _fault(self, read):
+        if read.reply.status not in (200, 404):
+            return "an error"
+        if read.reply.status == 200 and read.reply.json["id"] != read.id:
+            return "another product"
+        version = read.version
+        for write in self._writes[read.id]:
+            if write.version <= version or write.answered > read.began:
+                continue
+            if write.pod is read.pod:
+                return f"old value: this pod had answered the write of {write.version}"
+            if write.published and (read.path == "prices" or is_gated(read.reply)):
+                return f"old value: the write of {write.version} had reached Redis"
+            if write.everywhere < read.began:
+                return f"old value: every pod had heard of {write.version}"
+        return None
+
+    async def _client(self, random, stop):
+        operations = {self._read: 80, self._write: 8, self._purge: 4, self._create: 4 * self._gated}
+        while not stop.is_set():
+            pod, [operation] = random.choice(self.pods), random.choices([*operations], [*operations.values()])
+            try:
+                await operation(pod, random)
+            except (OSError, asyncio.IncompleteReadError):
+                if pod not in self.killed:
+                    raise
+            self._operations += 1
+
+    async def _read(self, pod, random):
+        path, id = random.choice(_PATHS), random.randint(1, PRODUCTS)
+        if self._gated and random.random() < 0.3:
+            path, id = "products", self.shop.highest + random.randint(-3, 2)
+        began = next(self._moments)
+        self._reads.append(Read(pod, path, id, began, await pod.get(f"/{path}/{id}")))
+
+    async def _write(self, pod, random):
+        target = f"/{random.choice(_PATHS)}/{random.randint(1, PRODUCTS)}"
+        self._note_write(pod, await pod.request("PUT", target, body=""))
+
+    async def _create(self, pod, random):
+        self._note_write(pod, await pod.request("POST", "/products", body=""))
+
+    async def _purge(self, pod, random):
+        id = random.randint(1, PRODUCTS)
+        version = self.shop.change(id)
+        kinds = [{"tags": [f"product:{id}"]}, {"paths": [f"/{path}/{id}" for path in _PATHS]}, {"all": True}]
+        reply = await pod.admin("POST", "/purge", random.choices(kinds, [10, 10, 1])[0])
+        assert reply.status in (200, 503), reply.text
+        self._note(pod, id, version, published=reply.status == 200)
+
+    def _note_write(self, pod, reply):
+        if reply.status in (200, 201):
+            self._note(pod, reply.json["id"], reply.json["version"], published=not is_pending(reply))
+        else:
+            self._errors.append(f"a write gave {reply.status}")
+
+    def _note(self, pod, id, version, published):
+        self._writes[id].append(Write(pod, version, next(self._moments), published and not self.two_masters))
+
+    async def _answer_slowly(self, request):
+        """The answer is decided first, so it may be out of date when it is sent."""
+        answer = self.shop(request)
+        if request.method == "GET" and self.random.random() < 0.25:
+            await asyncio.sleep(self.random.uniform(0, 0.05))
+        return answer

@@ -220,3 +220,5 @@ class App:
         watch("connections", lambda: len(port.connections))
         watch("cache_enabled", lambda: core.enabled)
         core.metrics.count("invalidations_total", by=0)
+        for result in ("ok", "failed"):
+            core.metrics.count("config_reloads_total", result, by=0)

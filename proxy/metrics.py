@@ -98,7 +98,9 @@ class _Totals(NamedTuple):
 class Metrics(Collector):
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self.requests: dict[str, dict[Outcome, int]] = defaultdict(lambda: dict.fromkeys(get_args(Outcome), 0))
+        self.requests: dict[str, dict[Outcome, int]] = defaultdict(
+            lambda: dict.fromkeys(get_args(Outcome), 0)
+        )
         self.not_found_hits: dict[str, int] = defaultdict(int)
         self._counters: dict[str, Counter[Labels]] = defaultdict(Counter)
         self._histograms: dict[str, dict[Labels, Histogram]] = defaultdict(lambda: defaultdict(Histogram))

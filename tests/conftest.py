@@ -1,3 +1,6 @@
+import asyncio
+import functools
+import inspect
 import itertools
 import logging
 
@@ -11,6 +14,24 @@ from tests.support.redis_servers import RedisServer
 
 def pytest_asyncio_loop_factories(config, item):
     return {"uvloop": uvloop.new_event_loop}
+
+
+def pytest_collection_modifyitems(config, items):
+    """pytest-timeout's signal can be swallowed by a running loop, so coroutines get a deadline of their own."""
+    default = config.getoption("timeout") or config.getini("timeout")
+    for item in items:
+        if inspect.iscoroutinefunction(item.obj):
+            marker = item.get_closest_marker("timeout")
+            item.obj = with_deadline(item.obj, 0.9 * float(marker.args[0] if marker else default) or None)
+
+
+def with_deadline(test, seconds):
+    @functools.wraps(test)
+    async def run(*args, **kwargs):
+        async with asyncio.timeout(seconds):
+            await test(*args, **kwargs)
+
+    return run
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The admin port: metrics, probes and the admin API."""
 
+import asyncio
 import codecs
 import hmac
 import ipaddress
@@ -35,6 +36,7 @@ MAX_BODY = 1 << 20
 MAX_ITEMS = 10_000
 _OPEN = ("/metrics", "/healthz", "/readyz")
 _HOT_KEYS = 20
+_BODY_TIMEOUT = 30
 
 B = TypeVar("B", bound=Section)
 Names = Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=MAX_ITEMS)]
@@ -224,7 +226,10 @@ class Admin:
 
 async def _body(request: web.Request, model: type[B]) -> B:
     try:
-        return model.model_validate_json((await request.read()).removeprefix(codecs.BOM_UTF8))
+        async with asyncio.timeout(_BODY_TIMEOUT):
+            return model.model_validate_json((await request.read()).removeprefix(codecs.BOM_UTF8))
+    except OSError:
+        raise _Refused(408, f"The body did not arrive whole within {_BODY_TIMEOUT} s.") from None
     except ValidationError as error:
         first = error.errors()[0]
         raise _Refused(400, f"{'.'.join(map(str, first['loc'][:2])) or 'body'}: {first['msg']}") from None

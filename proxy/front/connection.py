@@ -15,6 +15,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from proxy.front import limits
 from proxy.front.handler import CLOSE, Handler
 from proxy.model import Request, Response
+from proxy.rules.reads import classify
 from proxy.service.replies import Reply
 
 if TYPE_CHECKING:
@@ -41,8 +42,7 @@ class Connection(asyncio.Protocol):
             on_headers_complete=partial(note, _HEAD_END),
             on_message_complete=partial(note, _END),
         )
-        self._parser = HttpRequestParser(callbacks)
-        self._feed: Callable[[bytes], object] = self._parser.feed_data
+        self._feed: Callable[[bytes], object] = HttpRequestParser(callbacks).feed_data
         self._handler: Handler | None = None
         self._lane_open = True
         self._reading = _END
@@ -109,12 +109,13 @@ class Connection(asyncio.Protocol):
             return False
         now = port.clock()
         request = Request(b"GET", target, tuple(headers), tuple(headers.values()), self.peer)
-        reply = port.at_once(request, now)
+        read = classify(port.core.router, request)
+        reply = port.at_once(read, now) if read.profile.ordinary else None
         if reply is None:
             return False
         self.since, self.is_new = now, False
         port.account(request, reply)
-        if self._parser.should_keep_alive():
+        if not read.profile.closes:
             self.send(reply.response, reply.lines, reply.response.body)
         else:
             self.send(reply.response, reply.lines + CLOSE, reply.response.body)

@@ -17,7 +17,7 @@ MAX_HEADERS = 128
 _MEMO_ENTRIES = 2048
 _MEMO_ENTRY_BYTES = 2048
 
-_FRAMING = frozenset(b"transfer-encoding upgrade expect sec-websocket-key1".split())
+_FRAMING = frozenset(b"transfer-encoding upgrade expect proxy-connection sec-websocket-key1".split())
 _BYPASSING = known.ORIGIN_PRECONDITIONS | known.METHOD_OVERRIDES
 _STEERING = _BYPASSING | {b"accept-encoding", b"connection", b"content-length", b"upgrade"}
 _NOT_IN_A_FILL = known.CONDITIONAL | known.CACHE_DIRECTIVES
@@ -51,6 +51,7 @@ class Profile(Struct, frozen=True):
     conditional: bool
     ordinary: bool
     """Nothing here bears on framing or needs the server's checks, so the hit lane may answer."""
+    closes: bool
     places: dict[bytes, tuple[int, ...]]
     """Where, among the request's values, each header is that is not ignored."""
 
@@ -184,6 +185,7 @@ class Keyer:
             coding=_coding(self._value(request, places, b"accept-encoding") or b""),
             conditional=not known.CONDITIONAL.isdisjoint(places),
             ordinary=_is_ordinary(every, len(request.names)),
+            closes=b"close" in every.tokens(b"connection"),
             places=places,
         )
 

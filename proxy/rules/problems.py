@@ -42,3 +42,12 @@ def _own(status: int, content_type: str, body: bytes, error: str, reason: str, m
         *more,
     ]
     return Response(status, format_head(status, fields), body)
+
+
+UNVERIFIED = problem(
+    429,
+    "http_request_denied",
+    "unverified id",
+    "This id is not known, and too many such ids are being checked.",
+    1,
+)

@@ -1,6 +1,9 @@
 """A batch of ids: each goes the way of a single read, and the answers are put together in the origin's shape."""
 
+import asyncio
 from operator import attrgetter
+
+from msgspec.structs import replace
 
 from proxy.model import Entry, Outcome, Request, Response
 from proxy.origin.exchange import OriginError
@@ -8,7 +11,9 @@ from proxy.rules import batches
 from proxy.rules.documents import is_json, plain_body
 from proxy.rules.fields import Headers, format_head, parse_head, without
 from proxy.rules.headers import CONDITIONAL
+from proxy.rules.problems import UNVERIFIED
 from proxy.rules.reads import Read, classify
+from proxy.service import invalidate
 from proxy.service.batch_fetch import BatchFetch
 from proxy.service.core import Core
 from proxy.service.forward import forward
@@ -43,7 +48,7 @@ class Batches:
         if isinstance(ids, Response):
             return own(route, "invalid", ids, core.clock())
         if batch.id_field and (read.bypass or not ids):
-            return await forward(core, route, request, read.bypass or "no-ids")
+            return await self._uncached(read, batches.Targets(read, batch), ids)
         fields = without(request.fields, _NOT_FOR_PARTS)
         plain = Request(
             b"GET", request.target, tuple(f[0] for f in fields), tuple(f[1] for f in fields), request.peer
@@ -69,6 +74,23 @@ class Batches:
         newest = max(entries, key=attrgetter("fetched"))
         body = batches.join(newest.envelope, [entry.body for entry in entries if not entry.not_found])
         return self._assemble(read, parts, newest.head, body)
+
+    async def _uncached(self, read: Read, targets: batches.Targets, ids: list[bytes]) -> Reply:
+        """Forwards the batch without the ids that the gate knows to be absent."""
+        core, route, request = self._core, read.route, read.request
+        gate = route.gate or ""
+        unknown = [id for id in ids if gate and not core.gates.knows(gate, id)]
+        passages = await asyncio.gather(*(core.gates.check(gate, id, joins=False) for id in unknown))
+        if "unverified" in passages:
+            return own(route, "gated", UNVERIFIED, core.clock())
+        if absent := {id for id, passage in zip(unknown, passages, strict=True) if passage == "absent"}:
+            # Only the origin knows what an empty answer looks like for this client, so one id always goes.
+            request = replace(
+                request, target=targets.batch([id for id in ids if id not in absent] or ids[:1])
+            )
+        if read.bypass == "method-override":
+            return await invalidate.write(core, read.request, limited=True)
+        return await forward(core, route, request, read.bypass or "no-ids")
 
     async def _from_singles(self, read: Read, singles: list[Read]) -> Reply:
         parts = await self._reader.answer_many(singles)

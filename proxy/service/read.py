@@ -2,11 +2,11 @@
 
 import asyncio
 
-from proxy.model import Entry, Outcome, Request
+from proxy.model import Entry, Outcome
 from proxy.origin.limiter import Shed
 from proxy.rules.conditionals import is_unchanged, not_modified, tailor
-from proxy.rules.problems import problem
-from proxy.rules.reads import Read, classify
+from proxy.rules.problems import UNVERIFIED
+from proxy.rules.reads import Read
 from proxy.service import invalidate
 from proxy.service.core import Core
 from proxy.service.fetch import Failed, Loaded, Result, fetch
@@ -17,25 +17,16 @@ from proxy.service.upstream import Answer
 
 _MAX_FLIGHTS = 4
 _USES_FOR_EARLY_REFRESH = 2
-_UNVERIFIED = problem(
-    429,
-    "http_request_denied",
-    "unverified id",
-    "This id is not known, and too many such ids are being checked.",
-    1,
-)
 
 
 class Reader:
     def __init__(self, core: Core, filler: Filler) -> None:
         self._core, self._filler = core, filler
 
-    def at_once(self, request: Request, now: float) -> Reply | None:
+    def at_once(self, read: Read, now: float) -> Reply | None:
         """The reply, if it needs no waiting. Without one, nothing has changed."""
-        core = self._core
-        read = classify(core.router, request)
-        route = read.route
-        if not (core.enabled and read.profile.ordinary) or route.shadow or read.batch:
+        core, route = self._core, read.route
+        if not core.enabled or route.shadow or read.batch:
             return None
         if read.refusal:
             return own(route, "invalid", read.refusal, now)
@@ -61,7 +52,7 @@ class Reader:
             if passage == "absent":
                 return own(route, "gated", route.absent, core.clock())
             if passage == "unverified":
-                return own(route, "gated", _UNVERIFIED, core.clock())
+                return own(route, "gated", UNVERIFIED, core.clock())
             verifying = passage == "verify"
         if read.bypass == "method-override":
             return await invalidate.write(core, read.request, limited=True)

@@ -72,7 +72,7 @@ def request_bytes(method, target, headers=None, body=None):
         fields.insert(0, ("Host", "shop.test"))
     if body is not None:
         fields.append(("Content-Length", len(as_bytes(body))))
-    return head(f"{method} {target} HTTP/1.1", fields) + as_bytes(body or b"")
+    return head(f"{method} {target} HTTP/1.1", fields) + as_bytes(b"" if body is None else body)
 
 
 async def read_head(reader):

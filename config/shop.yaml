@@ -1,0 +1,64 @@
+# yaml-language-server: $schema=seawall.schema.json
+# Everything switched on, for the sample shop: python -m proxy.demo.shop
+listen: 127.0.0.1:8080
+admin:
+  listen: 127.0.0.1:9090
+
+origin:
+  url: http://127.0.0.1:8000
+  host: shop.internal
+  max_concurrency: 8 # the size of the shop's connection pool
+
+memory:
+  size: 128MiB
+
+redis:
+  url: ${REDIS_URL:-redis://127.0.0.1:6379/0}
+  namespace: shop
+
+defaults:
+  ignore_query: ["utm_*", gclid]
+  ignore_cookies: ["_ga*"]
+
+routes:
+  - name: listing
+    path: /products
+    ttl: 30s
+    stale_while_revalidate: 5m
+    stale_if_error: 1h
+    tags: [listings]
+
+  - name: product
+    path: /products/{id}
+    id: {type: int, min: 1}
+    ttl: 5m
+    stale_while_revalidate: 1m
+    stale_if_error: 1h
+    invalidates: [listings, "product:{id}"]
+    created_by: {path: /products, id_field: id}
+    gate:
+      ids: http://127.0.0.1:8000/internal/product-ids
+      complete: true
+    warm: {paths: hot-paths.txt, keep: true}
+    batch: {path: /products, param: ids, id_field: id}
+
+  - name: stock
+    path: /products/{id}/stock
+    id: {type: int, min: 1}
+    gate: product
+    ttl: 10s
+    consistency: strict
+    tags: ["product:{id}"]
+    fallback: {status: 200, file: sold-out.json}
+
+  - name: reviews
+    path: /products/{id}/reviews
+    id: {type: int, min: 1}
+    gate: product
+    ttl: 10m
+    tags: ["product:{id}"]
+
+  - name: me
+    path: /users/me
+    ttl: 30s
+    credentials: partition

@@ -1,0 +1,236 @@
+"""No old value after a write or a purge."""
+
+import asyncio
+
+import pytest
+
+from tests.support.origin import Say, cacheable
+from tests.support.routes import everything, product
+from tests.support.wire import chunk, read_chunk, until
+
+UUID = "123e4567-e89b-12d3-a456-426614174000"
+
+
+async def cached(pod, *targets, headers=None):
+    return [(await pod.get(target, headers)).is_hit for target in targets]
+
+
+@pytest.mark.parametrize(
+    ("rule", "spellings", "other"),
+    [
+        ({"type": "int"}, ["7", "007", "%37", "7/", "7?lang=fr"], "8"),
+        ({"type": "uuid"}, [UUID, UUID.upper()], UUID[:-1] + "1"),
+    ],
+)
+async def test_a_write_ends_every_spelling_of_its_id_and_no_other(start, rule, spellings, other):
+    pod = await start(product(id=rule))
+    targets = [f"/products/{id}" for id in [*spellings, other]]
+    await cached(pod, *targets)
+    for written in targets[:-1]:
+        await pod.request("PUT", written, {"Host": "another.test"})
+        assert await cached(pod, *targets) == [False] * len(spellings) + [True]
+
+
+async def test_an_id_in_the_query_is_its_own_resource(start):
+    pod = await start(product(path="/item", id={"type": "int", "query": "id"}))
+    targets = ("/item?id=7", "/item?x=1&id=07", "/item?id=8")
+    await cached(pod, *targets)
+    await pod.request("POST", "/item?id=7")
+    assert await cached(pod, *targets) == [False, False, True]
+    await pod.request("POST", "/item")
+    assert await cached(pod, *targets) == [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("configured", "status", "invalidates"),
+    [
+        (True, 204, True),
+        (True, 303, True),
+        (True, 500, True),
+        (True, None, True),
+        (True, 409, False),
+        (False, 200, True),
+        (False, 500, False),
+    ],
+)
+async def test_which_outcomes_of_a_write_invalidate(start, origin, configured, status, invalidates):
+    origin.handler = lambda request: cacheable() if request.method == "GET" else status and Say(status=status)
+    pod = await start(*[everything()] * configured)
+    await pod.get("/")
+    await pod.request("PATCH", "/")
+    assert await cached(pod, "/") == [not invalidates]
+
+
+async def test_one_purge_ends_every_variant_and_host(start, origin):
+    origin.handler = lambda _: cacheable(Vary="Accept-Language")
+    pod, variants = await start(), [{"Accept-Language": "en"}, {"Accept-Language": "fr"}, {"Host": "b.test"}]
+    for expected in (False, True):
+        assert [(await pod.get("/a?b", headers)).is_hit for headers in variants] == [expected] * 3
+    await pod.purge(paths=["/a"])
+    assert [(await pod.get("/a?b", headers)).is_hit for headers in variants] == [False] * 3
+
+
+@pytest.mark.parametrize(
+    "field",
+    [{"Cache-Groups": '"other", "sale"'}, {"Surrogate-Key": "other sale"}, {"Cache-Tag": "other, sale"}],
+)
+async def test_tags_from_the_origin(start, origin, field):
+    origin.handler = lambda request: Say(headers=field if request.target == "/tagged" else None)
+    pod = await start(everything())
+    await cached(pod, "/tagged", "/plain")
+    await pod.purge(tags=["sale"])
+    assert await cached(pod, "/tagged", "/plain") == [False, True]
+
+
+async def test_a_response_with_too_many_tags_is_not_stored(pods, origin):
+    origin.handler = lambda _: Say(headers={"Surrogate-Key": " ".join(f"t{n}" for n in range(257))})
+    assert (await (await pods(everything())).get("/")).cache_status.endswith("detail=too-many-tags")
+
+
+async def test_tags_from_routes_and_from_a_writes_reply(start, origin):
+    origin.handler = lambda request: Say(
+        headers={"Cache-Group-Invalidation": '"product:8"'} if request.target == "/sync" else None
+    )
+    pod = await start(
+        product(invalidates=["listings", "product:{id}"]),
+        product(name="reviews", path="/products/{id}/reviews", tags=["product:{id}"]),
+        everything(name="listing", path="/products", tags=["listings"]),
+    )
+    targets = ("/products", "/products/007/reviews", "/products/8/reviews")
+    await cached(pod, *targets)
+    await pod.request("PUT", "/products/7")
+    assert await cached(pod, *targets) == [False, False, True]
+    await pod.request("POST", "/sync")
+    assert await cached(pod, *targets) == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "created", [Say("", 201, {"Location": "https://shop.test/products/9"}), Say({"data": {"id": 9}})]
+)
+async def test_a_creation_drops_the_cached_404(start, origin, created):
+    origin.handler = lambda request: created if request.method == "POST" else Say("", 404)
+    pod = await start(product(created_by={"path": "/products", "id_field": "data.id"}))
+    await cached(pod, "/products/9", "/products/10")
+    assert (await pod.request("POST", "/products")).status == created.status
+    assert await cached(pod, "/products/9", "/products/10") == [False, True]
+
+
+async def test_a_purged_value_does_not_come_back_as_stale(start, origin):
+    pod = await start(everything(stale_if_error="1h", stale_while_revalidate="1h"))
+    await pod.get("/")
+    await pod.purge(all=True)
+    origin.handler = lambda _: Say("down", 500)
+    assert (await pod.get("/")).text == "down"
+
+
+@pytest.mark.parametrize(("stale", "expected"), [("1h", ["1", "2"]), (None, ["2", "2"])])
+async def test_a_soft_purge_only_expires(start, stale, expected):
+    pod = await start(everything(stale_while_revalidate=stale))
+    await pod.get("/")
+    await pod.purge(paths=["/"], soft=True)
+    first = (await pod.get("/")).text
+    await pod.settle()
+    assert [first, (await pod.get("/")).text] == expected
+
+
+@pytest.mark.parametrize(
+    "purge", [{"paths": ["/"]}, {"tags": ["t"]}, {"all": True}, {"paths": ["/"], "soft": True}]
+)
+async def test_a_stalled_fetch_neither_stores_nor_takes_waiters_after_a_purge(start, origin, purge):
+    pod, release = await start(everything(tags=["t"])), origin.hold()
+    early = pod.start_get("/")
+    await origin.saw(1)
+    origin.stop_holding()
+    await pod.purge(**purge)
+    assert (await pod.get("/")).text == "2"
+    release.set()
+    assert [(await early).text, (await pod.get("/")).text] == ["1", "2"]
+
+
+async def test_a_tag_that_arrives_with_a_stalled_response_still_ends_it(start, origin):
+    origin.handler = lambda request: Say(str(request.number), headers={"Cache-Tag": "late"})
+    pod, release = await start(everything()), origin.hold()
+    early = pod.start_get("/")
+    await origin.saw(1)
+    await pod.purge(tags=["late"])
+    late = pod.start_get("/")
+    await pod.waiting(2)
+    release.set()
+    assert [(await early).text, (await late).text, (await pod.get("/")).text] == ["1", "2", "2"]
+
+
+@pytest.mark.parametrize("leave", ["close", "abort"])
+async def test_a_write_invalidates_although_its_client_left(start, origin, leave):
+    pod = await start(everything())
+    await pod.get("/")
+    release, client = origin.hold(), await pod.connect()
+    client.send("PUT", "/", body="new")
+    await origin.saw(2)
+    getattr(client.writer.transport, leave)()
+    release.set()
+    await until(lambda: pod.metric("invalidations_total"))
+    assert await cached(pod, "/") == [False]
+
+
+async def test_a_write_that_commits_after_its_head_invalidates_again(start, origin):
+    commit = asyncio.Event()
+
+    async def stream(request):
+        request.writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        await commit.wait()
+        return chunk(b"")
+
+    origin.handler = lambda request: stream(request) if request.method == "PUT" else Say()
+    pod = await start(everything())
+    async with await pod.connect() as client:
+        client.send("PUT", "/")
+        await client.head()
+        await pod.get("/")
+        commit.set()
+        assert await read_chunk(client.reader) == b""
+    assert await cached(pod, "/") == [False]
+
+
+async def test_a_value_fetched_within_replica_lag_lives_only_that_long(start, clock):
+    pod = await start(everything(replica_lag=10, stale_while_revalidate="1h"))
+    await pod.request("PUT", "/")
+    assert await cached(pod, "/", "/") == [False, True]
+    clock.advance(10)
+    assert await cached(pod, "/") == [False]
+    clock.advance(30)
+    assert await cached(pod, "/") == [True]
+
+
+async def test_a_write_that_timed_out_opens_a_window(start, origin, clock):
+    pod = await start(everything(), origin={"timeout": "1s"})
+    origin.hold()
+    assert (await pod.request("PUT", "/")).status == 504
+    origin.stop_holding()
+    await pod.get("/")
+    clock.advance(1)
+    assert await cached(pod, "/", "/") == [False, True]
+
+
+async def test_a_write_to_a_partitioned_path_without_an_id_ends_only_its_partition(start):
+    pod = await start(
+        everything(name="me", path="/users/me", credentials="partition"), product(credentials="partition")
+    )
+    ann, bob = {"Cookie": "session=ann"}, {"Cookie": "session=bob"}
+    for target, kept_for_bob in (("/users/me", True), ("/products/1", False)):
+        await cached(pod, target, headers=ann)
+        await cached(pod, target, headers=bob)
+        await pod.request("PUT", target, ann | {"X-CSRF-Token": "only-on-writes"})
+        assert [*await cached(pod, target, headers=ann), *await cached(pod, target, headers=bob)] == [
+            False,
+            kept_for_bob,
+        ]
+
+
+async def test_forgetting_old_invalidations_never_revives_an_entry(pods):
+    pod = await pods(everything())
+    await cached(pod, "/purged", "/busy")
+    await pod.purge(paths=["/purged"])
+    for round in range(25):
+        await pod.purge(tags=[f"{round}-{n}" for n in range(10_000)])
+        assert await cached(pod, "/busy") == [True]
+    assert await cached(pod, "/purged") == [False]

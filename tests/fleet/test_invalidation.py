@@ -1,8 +1,12 @@
 import asyncio
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from tests.support.fleets import from_redis, in_step, is_pending, several, stored, timed
+from tests.support.fleets import from_redis, in_step, is_pending, reaches, several, stored, timed
 from tests.support.origin import Say
 from tests.support.routes import product
 from tests.support.wire import until
@@ -150,3 +154,29 @@ async def test_a_record_from_a_later_release_counts_as_a_loss(fleet, redis_serve
     epoch, sequence = map(int, last.split(b"-"))
     admin.xadd("shop:{shop}:log", {"change": b"SWC2?"}, f"{epoch}-{sequence + 1}")
     assert [(await pod.get("/products/1")).text for _ in range(2)] == ["2", "2"]
+
+
+async def test_the_documented_worker_relays_a_change_feed(relayed, shop):
+    page, worker = (Path(__file__).parents[2] / "docs/redis.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], worker)
+    reader = await relayed(shop.gated(complete=True))
+    called = await relayed(shop.gated(complete=True), admin={"token": "secret"})
+    await reader.get("/products/1")
+    shop.change(1)
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
+        database.execute("CREATE TABLE product_changes (id INTEGER PRIMARY KEY, product INTEGER)")
+        database.execute("INSERT INTO product_changes (product) VALUES (1), (?)", [shop.create()])
+
+        def relay():
+            admin = f"http://127.0.0.1:{called.admin_port}"
+            return asyncio.to_thread(worker["relay_changes"], database, admin, "secret")
+
+        called.relay.cut()
+        with pytest.raises(OSError, match="503"):
+            await relay()
+        called.relay.heal()
+        await reaches([called], "redis_up", 1)
+        await relay()
+        assert database.execute("SELECT * FROM product_changes").fetchall() == []
+    await in_step(reader)
+    assert [(await reader.get(f"/products/{id}")).json["version"] for id in (1, 11)] == [2, 1]

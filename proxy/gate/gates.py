@@ -63,7 +63,7 @@ class Gates:
     def knows(self, gate: str, id: bytes) -> bool:
         return id in self._knowledge[gate]
 
-    async def check(self, name: str, id: bytes, *, joins: bool) -> Passage:
+    async def check(self, name: str, id: bytes, *, joins: Callable[[], object] = bool) -> Passage:
         """Decides on an id that `knows` denied. One that `joins` a fetch costs the origin nothing."""
         in_step = await self._fleet.catch_up()
         if name not in self.keepers or self.knows(name, id):
@@ -72,7 +72,7 @@ class Gates:
         if gate.settings.complete and gate.is_current and in_step and self._fleet.complete:
             return "absent"
         filter = gate.knowledge.filter
-        if not joins:
+        if not joins():
             if not gate.verifier.admits(
                 id, filter.highest if filter else None, gate.settings.verify_rate, self._clock()
             ):

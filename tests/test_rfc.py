@@ -332,6 +332,14 @@ class TestValidating:
                 "Content-Range"
             ) == expected
 
+    async def test_a_304_can_add_to_vary_but_not_take_from_it(self, cache):
+        cache = await cache()
+        for other in ({"Cookie": "user=bob"}, {"Origin": "http://a.test"}):
+            await cache.revalidate([("ETag", '"a"'), ("Vary", "Cookie")], [("Vary", "Origin")])
+            await cache.get()
+            assert (await cache.get()).is_hit
+            assert not (await cache.get(other)).is_hit, other
+
     async def test_a_304_with_another_tag_updates_nothing(self, cache):
         cache = await cache()
         reply = await cache.revalidate([("ETag", '"v12"')], [FRESH, ("ETag", '"v1"'), ("X-New", "1")])

@@ -109,6 +109,10 @@ def freshened(entry: Entry, update: Fields) -> Fields:
         return [*stored, *(field for field in update if field[0].lower() == b"set-cookie")]
     is_page = _IS_PAGE(headers.get(b"content-range", b""))
     update = without(update, _NOT_UPDATED if is_page else _NOT_UPDATED | {b"content-range"})
+    if b"vary" in headers:
+        # The body was chosen by what the 200 named. Express and Django name less in a 304, which has no body.
+        named = headers.tokens(b"vary")
+        update += [(b"Vary", name) for name in Headers(stored).tokens(b"vary") if name not in named]
     replaced = frozenset([b"date", *(name.lower() for name, _ in update)])
     return [*without(stored, replaced), *update]
 

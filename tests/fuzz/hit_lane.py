@@ -1,0 +1,229 @@
+"""Any byte stream, split anywhere, gets the same responses with and without the hit lane, and the origin sees
+the same requests.
+
+The input is what one client sends. It is split at each CUT and each RELEASE. The origin holds its answers to
+`/slow` until the next RELEASE or the end, so that later requests arrive while one is pending.
+"""
+
+import asyncio
+import atexit
+import logging
+import re
+import socket
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from proxy.front.connection import Connection
+from tests.fuzz.still_loop import StillLoop
+from tests.support.origin import Origin, Say, cacheable
+from tests.support.pods import InProcess
+from tests.support.routes import everything, product
+from tests.support.wire import request_bytes
+
+CUT, RELEASE = b"\x1e", b"\x1f"
+
+
+def _get(target, **headers):
+    return request_bytes("GET", target, {name.replace("_", "-"): value for name, value in headers.items()})
+
+
+HOT = _get("/hot")
+REQUESTS = [
+    HOT,
+    *map(_get, ["/slow", "/products/7", "/products/x", "/private", "/large", "/hot?a=1", "/x/../hot"]),
+    _get("/hot", If_None_Match='"v"'),
+    _get("/hot", Range="bytes=1-2"),
+    _get("/hot", Connection="close"),
+    _get("/hot", Connection="X-Tenant", X_Tenant="a"),
+    _get("/hot", Cookie="a=b"),
+    _get("/hot", Content_Length=0),
+    _get("/hot", Connection="Upgrade", Upgrade="h2c"),
+    _get("/varies", Accept_Encoding="gzip", User_Agent="one"),
+    _get("/varies", Accept_Encoding="gzip", User_Agent="two"),
+    _get("http://shop.test/hot"),
+    request_bytes("HEAD", "/hot"),
+    request_bytes("DELETE", "/hot"),
+    request_bytes("POST", "/upload", body=HOT).replace(HOT, CUT + HOT),
+    request_bytes("PUT", "/upload", {"Transfer-Encoding": "chunked"})
+    + b"%x\r\n%b\r\n0\r\n\r\n" % (len(HOT), CUT + HOT + CUT),
+    b"GET /hot HTTP/1.0\r\nHost: shop.test\r\nConnection: keep-alive\r\n\r\n",
+]
+SEEDS = [CUT.join([request, request, HOT]) for request in REQUESTS]
+WORDS = [
+    *(
+        CUT,
+        RELEASE,
+        HOT,
+        CUT + HOT + CUT,
+        b"\r\n",
+        b"\n",
+        b"\r",
+        b" ",
+        b"\t",
+        b":",
+        b"#",
+        b"%",
+        b"\0",
+        b"\xe9",
+    ),
+    *(
+        b"HTTP/1.0",
+        b"HTTP/2.0",
+        b"HEAD",
+        b"CONNECT",
+        b"/slow",
+        b"/hot",
+        b"close",
+        b"keep-alive",
+        b"0\r\n\r\n",
+    ),
+    *(
+        b"%b\r\n" % line
+        for line in (
+            *(b"Host: shop.test", b"host: other", b"Content-Length: 0", b"Content-Length: 3"),
+            *(b"Transfer-Encoding: chunked", b"Expect: 100-continue", b"Upgrade: websocket"),
+            *(b"Connection: upgrade", b"Proxy-Connection: close", b"Content-Encoding: gzip", b"If-Match: *"),
+            *(b"Sec-WebSocket-Key1: 1", b"User-Agent: one", b"X-HTTP-Method-Override: DELETE"),
+        )
+    ),
+]
+FINDINGS = [_get("/hot", Connection="close") + CUT + HOT]
+
+
+class _Errors(logging.Handler):
+    def __init__(self):
+        super().__init__(logging.ERROR)
+        self.seen = []
+
+    def emit(self, record):
+        self.seen.append(self.format(record))
+
+
+class _Shop(Origin):
+    def __init__(self):
+        super().__init__()
+        self.handler, self.released = self._answer, asyncio.Event()
+
+    async def accept(self, connection):
+        await self._serve(*await asyncio.open_connection(sock=connection, limit=1 << 20))
+
+    def release(self):
+        self.released.set()
+        self.released = asyncio.Event()
+
+    async def _answer(self, request):
+        body = f"answer {request.number}"
+        if "slow" in request.line:
+            await self.released.wait()
+        if "private" in request.line:
+            return cacheable(body, "private")
+        if "varies" in request.line:
+            return cacheable(body, Vary="User-Agent, Accept-Encoding")
+        return Say(body * (3000 if "large" in request.line else 1), headers={"ETag": '"v"'})
+
+
+class _Client(asyncio.Protocol):
+    received, closed = b"", False
+
+    def data_received(self, data):
+        self.received += data
+
+    def connection_lost(self, exc):
+        self.closed = True
+
+
+class Rig:
+    """Two proxies that differ only in `hit_lane`, taking turns at one origin."""
+
+    def __init__(self):
+        self.now, self.origin, self.errors = 1_800_000_000.0, _Shop(), _Errors()
+        self.loop = StillLoop(self.origin.accept)
+        self._directory = tempfile.TemporaryDirectory()
+        self.pods = [self.loop.run_until_complete(self._start(lane)) for lane in (True, False)]
+        self.lane_answers = 0
+        port = self.pods[0].app.port
+        at_once = port.at_once
+
+        def counting(request, now):
+            reply = at_once(request, now)
+            self.lane_answers += reply is not None
+            return reply
+
+        port.at_once = counting
+        self.loop.run_until_complete(self.loop.stillness())
+
+    def compare(self, stream):
+        self.now += 3600  # so that nothing is left from the last input
+        logging.getLogger().addHandler(self.errors)
+        try:
+            lane, general = (self.loop.run_until_complete(self._play(pod, stream)) for pod in self.pods)
+        finally:
+            logging.getLogger().removeHandler(self.errors)
+        errors, self.errors.seen = self.errors.seen, []
+        assert not errors, errors[0]
+        for what in lane:
+            assert lane[what] == general[what], f"{what}\nlane:    {lane[what]}\ngeneral: {general[what]}"
+
+    def close(self):
+        self.loop.lets_time_pass = True
+        for party in self.pods:
+            self.loop.run_until_complete(party.stop())
+        self.loop.run_until_complete(self.loop.stillness())
+        self.loop.close()
+        self._directory.cleanup()
+
+    async def _start(self, lane):
+        # The loop dials nothing, so the origin's address is never used.
+        settings = {
+            "origin": {"url": "http://127.0.0.1:1"},
+            "routes": [product(), everything()],
+            "hit_lane": lane,
+        }
+        return await InProcess(Path(self._directory.name, f"{lane}.yaml"), settings).start(lambda: self.now)
+
+    async def _play(self, pod, stream):
+        pod.core.memory.shrink(0)
+        self.origin.requests.clear()
+        await self._converse(pod, HOT)
+        responses, closed_by_proxy = await self._converse(pod, stream)
+        assert not pod.app.port.connections and not pod.core.guard.limiter.in_flight
+        return {
+            "responses": responses,
+            "closed by the proxy": closed_by_proxy,
+            "requests at the origin": [(seen.line, seen.fields, seen.body) for seen in self.origin.requests],
+        }
+
+    async def _converse(self, pod, stream):
+        loop, (ours, theirs) = self.loop, socket.socketpair()
+        await loop.connect_accepted_socket(lambda: Connection(pod.app.port), theirs)
+        transport, client = await loop.connect_accepted_socket(_Client, ours)
+        for piece in re.split(b"(%b|%b)" % (CUT, RELEASE), stream):
+            if piece == RELEASE:
+                await self._release()
+            elif piece not in (CUT, b"") and not client.closed:
+                transport.write(piece)
+                await loop.stillness()
+        while self.origin.in_flight:
+            await self._release()
+        closed_by_proxy = client.closed
+        transport.close()
+        await loop.stillness()
+        while self.origin.in_flight:
+            await self._release()
+        return client.received, closed_by_proxy
+
+    async def _release(self):
+        self.origin.release()
+        await self.loop.stillness()
+
+
+@cache
+def rig():
+    made = Rig()
+    atexit.register(made.close)
+    return made
+
+
+def check(data):
+    rig().compare(data)

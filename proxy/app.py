@@ -217,6 +217,7 @@ class App:
         watch("memory_entries", lambda: len(core.memory))
         watch("memory_evictions_total", lambda: core.memory.evictions)
         watch("buffered_bytes", lambda: {("fills",): core.fill_bytes, ("slow_readers",): port.backlog.size})
+        watch("tasks", lambda: len(asyncio.all_tasks()))
         watch("connections", lambda: len(port.connections))
         watch("cache_enabled", lambda: core.enabled)
         core.metrics.count("invalidations_total", by=0)

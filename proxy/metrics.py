@@ -49,6 +49,7 @@ CATALOGUE = {
     "memory_entries": Spec("gauge", "Entries in the memory cache."),
     "memory_evictions_total": Spec("counter", "Entries evicted to make room."),
     "buffered_bytes": Spec("gauge", "Bytes held for fills and for slow readers.", ("use",)),
+    "tasks": Spec("gauge", "Tasks on the event loop."),
     "connections": Spec("gauge", "Open client connections."),
     "connections_dropped_total": Spec("counter", "Client connections ended at a limit.", ("reason",)),
     "invalidations_total": Spec("counter", "Invalidations that this pod issued."),

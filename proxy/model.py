@@ -1,6 +1,7 @@
 """The data that passes between the layers."""
 
 from collections.abc import Callable, Sequence
+from operator import le
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -62,8 +63,10 @@ class Terms(Struct, frozen=True, gc=False, array_like=True):
 
     def admit(self, stored: "Terms") -> bool:
         """Whether an entry stored under other terms may be served under these."""
-        return (stored.fingerprint, stored.version) == (self.fingerprint, self.version) and all(
-            old <= new for old, new in zip(stored.lifetimes, self.lifetimes, strict=True)
+        return stored == self or (
+            (stored.fingerprint, stored.version) == (self.fingerprint, self.version)
+            and len(stored.lifetimes) == len(self.lifetimes)
+            and all(map(le, stored.lifetimes, self.lifetimes))
         )
 
 

@@ -23,11 +23,11 @@ async def sweep_after(pod, clock, seconds):
     pod.app.port.sweep()
 
 
-async def test_the_lane_answers_hits_without_aiohttp_and_takes_over_again_after_a_miss(pods):
+async def test_the_lane_takes_plain_gets_again_after_aiohttp_had_the_connection(pods):
     pod = await pods(everything())
     async with await pod.connect() as client:
-        for target in ("/a", "/a", "/b", "/a", "/b"):
-            await client.request("GET", target)
+        for method in ("GET", "GET", "POST", "GET", "HEAD", "GET"):
+            await client.request(method, "/")
     assert pod.app.port.server.requests_count == 2
 
 
@@ -37,7 +37,7 @@ async def test_a_hit_never_overtakes_a_pending_response(pod, origin):
         client.send("GET", "/slow")
         await origin.saw(2)
         client.send("GET", "/hit")
-        await pod.waiting(2)
+        await pod.get("/hit")  # by now the proxy has read the pipelined one too
         release.set()
         assert [(await client.response()).text for _ in range(2)] == ["/slow", "/hit"]
 

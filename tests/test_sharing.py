@@ -70,7 +70,27 @@ REAL_HEADERS = {
         "CDN-Loop": "cloudflare; loops=1",
     },
 }
-KEYED = ["X-Tenant", "Accept", "Accept-Language", "Origin", "Host", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Forwarded-Port", "X-Forwarded-Prefix", "X-Original-URL", "X-Rewrite-URL", "X-Envoy-Original-Path", "X-Forwarded-Client-Cert", "l5d-client-id", "CF-IPCountry", "CloudFront-Viewer-Country", "X-Requested-With", "X_Request_Id", "X-Envoy-Internal"]
+KEYED = [
+    "X-Tenant",
+    "Accept",
+    "Accept-Language",
+    "Origin",
+    "Host",
+    "X-Forwarded-Host",
+    "X-Forwarded-Proto",
+    "X-Forwarded-Port",
+    "X-Forwarded-Prefix",
+    "X-Original-URL",
+    "X-Rewrite-URL",
+    "X-Envoy-Original-Path",
+    "X-Forwarded-Client-Cert",
+    "l5d-client-id",
+    "CF-IPCountry",
+    "CloudFront-Viewer-Country",
+    "X-Requested-With",
+    "X_Request_Id",
+    "X-Envoy-Internal",
+]
 
 
 async def answers(pod, *header_sets, target="/"):

@@ -48,7 +48,7 @@ async def test_hop_by_hop_headers_are_removed_both_ways(start, origin):
     sent = {"Connection": "X-Mine", "X-Mine": "1", "TE": "trailers", "Proxy-Authorization": "Basic eA=="}
     reply = await pod.request("POST", "/", sent | {"X-Forwarded-For": "192.0.2.1"})
     assert origin.requests[0].fields == [("Host", "shop.test"), ("X-Forwarded-For", "192.0.2.1, 127.0.0.1")]
-    assert {name for name, _ in reply.fields} == {"Content-Length", "Cache-Status"}
+    assert {name for name, _ in reply.fields} == {"Content-Length", "Date", "Cache-Status"}
 
 
 async def test_trace_headers_and_request_ids_reach_the_origin_on_a_fill(start, origin):

@@ -1,22 +1,28 @@
 """A client's connection: the hit lane, the limits that aiohttp lacks, and aiohttp behind them.
 
-Every byte also goes through httptools, which tells where messages begin and end. That is how the lane knows
-that nothing is pending, and that what looks like a request is not part of another's body.
+Every byte goes through httptools, which tells where messages begin and end. That is how the lane knows that
+nothing is pending, and that what looks like a request is not part of another's body. The lane takes only a
+whole, plain GET on an idle connection. aiohttp gets all other bytes untouched, and is not even set up for a
+connection that never needs it.
 """
+
+from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from operator import setitem
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from proxy.front import limits
-from proxy.front.handler import CLOSE, Handler
-from proxy.model import Request, Response
-from proxy.rules.reads import classify
-from proxy.service.replies import Reply
+from proxy.front.handler import Handler
+from proxy.front.respond import CLOSE, serve
+from proxy.model import Fields, Request
+from proxy.rules.fields import format_head
+from proxy.rules.reads import Read, classify
 
 if TYPE_CHECKING:
     from proxy.front.port import Port
@@ -29,26 +35,28 @@ _FRAGMENT = ord("#")
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, port: "Port") -> None:
+    def __init__(self, port: Port) -> None:
         self.port = port
-        self._events: list[object] = []
+        self._events: list[Any] = []
         self._headers: dict[bytes, bytes] = {}
         # All callbacks are C functions, so parsing runs no Python code.
         note = self._events.append
         callbacks = SimpleNamespace(
             on_message_begin=partial(note, _BEGIN),
             on_url=note,
-            on_header=self._headers.__setitem__,
+            on_header=partial(setitem, self._headers),
             on_headers_complete=partial(note, _HEAD_END),
             on_message_complete=partial(note, _END),
         )
         self._feed: Callable[[bytes], object] = HttpRequestParser(callbacks).feed_data
         self._handler: Handler | None = None
         self._lane_open = True
+        self._held: bytes | None = None
+        """While the lane waits for an answer, the bytes that came after its request."""
         self._reading = _END
         """The parser's last step."""
         self._head_bytes = 0
-        self._paused = self._half_closed = False
+        self._paused = self.is_half_closed = False
         self.peer = b""
         self.owed = 0
         """Requests whose head has arrived and whose response is not finished."""
@@ -57,7 +65,7 @@ class Connection(asyncio.Protocol):
         """When the present wait for the client began."""
         self.must_close = False
         self.large_body: tuple[int, int] | None = None
-        """The identity and size of the stored body last written, which other clients may be holding too."""
+        """The identity and size of the body being written, which other clients may be holding too."""
         self.on_gone: Callable[[], None] | None = None
         """Set while a stream is relayed."""
         self.is_endless = False
@@ -67,7 +75,7 @@ class Connection(asyncio.Protocol):
         return self._reading == _BEGIN
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        self.transport = cast("asyncio.Transport", transport)
         # With no allowance, a write goes out at once and any remainder pauses the connection.
         self.transport.set_write_buffer_limits(0)
         peer = transport.get_extra_info("peername")
@@ -75,11 +83,15 @@ class Connection(asyncio.Protocol):
         self.port.admit(self)
 
     def data_received(self, data: bytes) -> None:
+        if self._held is not None:
+            self._held += data
+            self.transport.pause_reading()
+            return
         events, headers = self._events, self._headers
         try:
             self._feed(data)
         except HttpParserUpgrade as upgrade:
-            # After an upgrade that will be declined, such as h2c, HTTP goes on. httptools skips its body, though.
+            # HTTP goes on after an upgrade that is declined, such as h2c, but httptools skips its body.
             names = {name.lower() for name in headers}
             self.must_close |= upgrade.args[0] < len(data) or bool(names & limits.BODY_OR_WEBSOCKET)
         except HttpParserError:
@@ -88,53 +100,80 @@ class Connection(asyncio.Protocol):
             if not self.owed and not self.in_head and _HEAD_END not in events:
                 events.append(_BEGIN)
         else:
-            if self._lane_open and len(events) == 4 and events[3] is _END and self._answer_in_lane(data):
+            if self._lane_open and len(events) == 4 and events[3] is _END and self._take(data, events[1]):
                 events.clear()
                 headers.clear()
                 return
-        self._pass_on(data)
+        self._track(len(data))
+        if self.in_head and self._head_bytes > limits.MAX_HEAD:
+            self.port.drop(self, "head-size")
+        else:
+            self.handler().data_received(data)
 
-    def _answer_in_lane(self, data: bytes) -> bool:
-        """Answers `data` if it is exactly one plain GET that the service can answer without waiting."""
+    def _take(self, data: bytes, target: bytes) -> bool:
+        """Takes `data` into the lane if it is exactly one plain GET."""
         port, headers = self.port, self._headers
-        target: bytes = self._events[1]  # type: ignore[assignment]
         if not (
             port.lane_open
             and len(data) <= limits.MAX_TARGET
-            and data.startswith(b"GET /")
-            and data.startswith(b" HTTP/1.1\r\n", 4 + len(target))
+            and data.startswith(b"GET %b HTTP/1.1\r\n" % target)
             and data.count(b"\n") == len(headers) + 2  # or a name was repeated
+            and target[0] == 0x2F
             and _FRAGMENT not in target
         ):
             return False
-        now = port.clock()
         request = Request(b"GET", target, tuple(headers), tuple(headers.values()), self.peer)
         read = classify(port.core.router, request)
-        reply = port.at_once(read, now) if read.profile.ordinary else None
-        if reply is None:
+        if not read.profile.ordinary:
             return False
-        self.since, self.is_new = now, False
+        self.since = now = port.clock()
+        self.is_new = False
+        reply = port.at_once(read, now)
+        if reply is None:
+            return self._answer_later(data, read)
         port.account(request, reply)
-        if not read.profile.closes:
-            self.send(reply.response, reply.lines, reply.response.body)
-        else:
-            self.send(reply.response, reply.lines + CLOSE, reply.response.body)
+        response = reply.response
+        if read.profile.closes:
+            self.send(response.head, reply.lines + CLOSE, response.body)
             self.close()
+        else:
+            self.send(response.head, reply.lines, response.body)
         return True
 
-    def send(self, response: Response, lines: bytes, body: bytes) -> None:
+    def _answer_later(self, data: bytes, read: Read) -> bool:
+        # httptools keeps the space after a value. That can only make a hit miss, but no origin may see it.
+        if data.find(b" \r") >= 0 or data.find(b"\t\r") >= 0:
+            return False
+        self.owed, self._lane_open, self._held = 1, False, b""
+        read.request.on_interim = self.send_hint
+        answer = serve(self, read.request, read, not read.profile.closes)
+        self.port.lane_tasks[self] = self.port.loop.create_task(answer)
+        return True
+
+    def handler(self) -> Handler:
+        if self._handler is None:
+            self._handler = Handler(self.port.server, self)
+            self._handler.connection_made(self.transport)
+            if self._paused:
+                self._handler.pause_writing()
+        return self._handler
+
+    def send(self, head: bytes, lines: bytes, body: bytes) -> None:
         if len(body) < _LARGE_BODY:
-            self.transport.write(b"".join((response.head, lines, b"\r\n", body)))
+            self.transport.write(b"".join((head, lines, b"\r\n", body)))
         else:
             self.large_body = (id(body), len(body))
-            self.transport.writelines((response.head + lines + b"\r\n", body))
+            self.transport.writelines((head + lines + b"\r\n", body))
             self.large_body = None
 
-    def refuse(self, reply: Reply) -> None:
-        """Ends the connection with an answer of the proxy's own."""
+    def send_interim(self, status: int, reason: bytes | None, fields: Fields) -> None:
         if not self.transport.is_closing():
-            self.send(reply.response, reply.lines + CLOSE, reply.response.body)
-            self.close()
+            self.send(format_head(status, fields, reason), b"", b"")
+
+    def send_hint(self, status: int, reason: bytes | None, fields: Fields) -> None:
+        """Passes on an interim response to a client that expects no 100 (Continue)."""
+        if status != 100:
+            self.send_interim(status, reason, fields)
 
     def close(self) -> None:
         self._lane_open, self.must_close = False, True
@@ -149,9 +188,15 @@ class Connection(asyncio.Protocol):
         self.owed -= 1
         self.since = self.port.clock()
         self.must_close |= not keep_alive
-        if self._half_closed and not self.owed:
+        held, self._held = self._held, None
+        if held is not None:
+            del self.port.lane_tasks[self]
+        if (self.is_half_closed and not self.owed) or (held is not None and not keep_alive):
             self.close()
         self._review_lane()
+        if held and not self.transport.is_closing():
+            self.transport.resume_reading()
+            self.data_received(held)
 
     def become_tunnel(self, on_gone: Callable[[], None]) -> None:
         """What arrives from now on is not HTTP."""
@@ -160,12 +205,8 @@ class Connection(asyncio.Protocol):
 
     def eof_received(self) -> bool:
         """A client that has sent whole requests may still be listening, and its writes must go through."""
-        self._half_closed = self.owed > 0 and self._reading == _END and self.on_gone is None
-        return self._half_closed
-
-    @property
-    def is_half_closed(self) -> bool:
-        return self._half_closed
+        self.is_half_closed = self.owed > 0 and self._reading == _END and self.on_gone is None
+        return self.is_half_closed
 
     def pause_writing(self) -> None:
         self._paused, self._lane_open = True, False
@@ -187,18 +228,6 @@ class Connection(asyncio.Protocol):
         if self._handler:
             self._handler.connection_lost(exc)
             self._handler = None
-
-    def _pass_on(self, data: bytes) -> None:
-        self._track(len(data))
-        if self.in_head and self._head_bytes > limits.MAX_HEAD:
-            self.port.drop(self, "head-size")
-            return
-        if self._handler is None:
-            self._handler = Handler(self.port.server, self)
-            self._handler.connection_made(self.transport)
-            if self._paused:
-                self._handler.pause_writing()
-        self._handler.data_received(data)
 
     def _track(self, size: int) -> None:
         events = self._events

@@ -11,13 +11,19 @@ from proxy.front import limits
 from proxy.front.backlog import Backlog
 from proxy.front.connection import Connection
 from proxy.front.handler import handle
-from proxy.model import Request
+from proxy.front.respond import CLOSE
+from proxy.model import Outcome, Request, Response
+from proxy.rules.problems import problem
 from proxy.service.dispatch import Service
 from proxy.service.replies import Reply, own
 
 BACKLOG = 4096
 _DRAIN_POLL = 0.02
+_INTERNAL_ERROR = problem(
+    500, "proxy_internal_error", "internal error", "The proxy failed; its log says how."
+)
 
+log = logging.getLogger(__name__)
 access_log = logging.getLogger("proxy.access")
 
 
@@ -26,7 +32,9 @@ class Port:
         self.service, self.core = service, service.core
         self.clock, self.at_once = self.core.clock, service.reader.at_once
         self._requests = self.core.metrics.requests
+        self.loop = asyncio.get_running_loop()
         self.server = web.Server(handle)
+        self.lane_tasks: dict[Connection, asyncio.Task[bool]] = {}
         self.connections: set[Connection] = set()
         self.backlog = Backlog(self.clock, self.drop)
         self.draining = False
@@ -38,8 +46,7 @@ class Port:
         self.backlog.budget = settings.memory.buffers
 
     async def listen(self, address: Address) -> Address:
-        loop = asyncio.get_running_loop()
-        self._listener = await loop.create_server(lambda: Connection(self), *address, backlog=BACKLOG)
+        self._listener = await self.loop.create_server(lambda: Connection(self), *address, backlog=BACKLOG)
         return Address(*self._listener.sockets[0].getsockname()[:2])
 
     def admit(self, connection: Connection) -> None:
@@ -54,12 +61,31 @@ class Port:
     def drop(self, connection: Connection, reason: str) -> None:
         self.core.metrics.count("connections_dropped_total", reason)
         if reason in limits.ON_DROP and not connection.owed:
-            connection.refuse(
-                own(self.core.router.unmatched, "invalid", limits.ON_DROP[reason], self.clock())
-            )
+            self._end_with(connection, None, "invalid", limits.ON_DROP[reason])
         else:
             self.forget(connection)
             connection.transport.abort()
+
+    def refuse(self, connection: Connection, request: Request, response: Response) -> None:
+        self._end_with(connection, request, "invalid", response)
+
+    def fail(self, connection: Connection, request: Request | None, error: BaseException | None) -> None:
+        """Handles a fault of the proxy's own. Without `request`, its response has begun."""
+        log.error("a request failed", exc_info=error)
+        if request:
+            self._end_with(connection, request, "error", _INTERNAL_ERROR)
+        else:
+            connection.transport.abort()
+
+    def _end_with(
+        self, connection: Connection, request: Request | None, outcome: Outcome, response: Response
+    ) -> None:
+        reply = own(self.core.router.unmatched, outcome, response, self.clock())
+        if request:
+            self.account(request, reply)
+        if not connection.transport.is_closing():
+            connection.send(response.head, reply.lines + CLOSE, response.body)
+            connection.close()
 
     def account(self, request: Request, reply: Reply, seconds: float = 0) -> None:
         self._requests[reply.route.name][reply.outcome] += 1
@@ -95,7 +121,7 @@ class Port:
 
     async def drain(self, delay: float, timeout: float) -> None:
         """Kubernetes goes on sending requests for a moment after SIGTERM, so the port closes last."""
-        loop = asyncio.get_running_loop()
+        loop = self.loop
         began = loop.time()
         self.draining, self.lane_open = True, False
         busy = [connection for connection in self.connections if connection.owed]
@@ -111,5 +137,8 @@ class Port:
                     connection.close()
         for connection in list(self.connections):
             connection.transport.abort()
+        for task in self.lane_tasks.values():
+            task.cancel()
+        await asyncio.gather(*self.lane_tasks.values(), return_exceptions=True)
         # A write whose client has left still has to invalidate.
         await self.server.shutdown(max(0.1, began + timeout - loop.time()))

@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
-from aiohttp import StreamReader, web
+from aiohttp import StreamReader
 from aiohttp.base_protocol import BaseProtocol
 from aiohttp.http import StreamWriter
 
@@ -19,14 +19,16 @@ if TYPE_CHECKING:
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
-async def relay(reply: Reply, stream: Exchange, writer: StreamWriter, connection: "Connection") -> bool:
+async def relay(reply: Reply, stream: Exchange, connection: "Connection", *, chunked: bool) -> bool:
     """Tells whether the whole body was passed on. If not, the client must be able to see that."""
+    writer = StreamWriter(connection.handler(), connection.port.loop)
+    writer.chunked = chunked
     connection.on_gone, connection.is_endless = stream.interrupt, stream.is_stream
     try:
         while piece := await stream.read():
             await writer.write(piece, LIMIT=0)
     except OriginError:
-        if stream.length is None and not writer.chunked and not connection.transport.is_closing():
+        if stream.length is None and not chunked and not connection.transport.is_closing():
             # Without framing, only a reset tells a cut-off body from a whole one.
             connection.transport.get_extra_info("socket").setsockopt(
                 socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE
@@ -60,8 +62,10 @@ class _Inlet:
                 await writer.write(piece, LIMIT=0)
 
 
-async def tunnel(raw: web.BaseRequest, stream: Exchange, connection: "Connection") -> None:
-    client, origin = raw.protocol, stream.protocol
+async def tunnel(reply: Reply, stream: Exchange, connection: "Connection") -> None:
+    upgrade = b"Connection: Upgrade\r\nUpgrade: %b\r\n" % (stream.upgrade or b"websocket")
+    connection.send(reply.response.head, reply.lines + upgrade, b"")
+    client, origin = connection.handler(), stream.protocol
     from_client, from_origin = _Inlet(client), _Inlet(origin)
     client.set_parser(cast(Any, from_client))
     origin.set_parser(from_origin, None)

@@ -14,14 +14,16 @@ _DECAY_EVERY = 5
 
 class HotKeys:
     def __init__(self) -> None:
-        self.countdown = 1
-        """Each read takes one off, and calls `sample` at zero. That is all that most reads pay."""
+        self._countdown = 1
         self._stride = 1
         self._counts: dict[bytes, float] = {}
         self._total = 0.0
         self._reads = self._ticks = 0
 
-    def sample(self, key: bytes) -> None:
+    def see(self, key: bytes) -> None:
+        self._countdown -= 1
+        if self._countdown:
+            return
         stride = self._stride
         self._counts[key] = self._counts.get(key, 0) + stride
         self._total += stride
@@ -31,12 +33,12 @@ class HotKeys:
         if self._reads > 2 * stride * _SAMPLES_PER_SECOND:
             self._stride *= 2
         # A random gap, so that no rhythm in the requests can hide from the sample.
-        self.countdown = 1 + int(random.random() * (2 * self._stride - 1))
+        self._countdown = 1 + int(random.random() * (2 * self._stride - 1))
 
     def tick(self) -> None:
         """Fits the sample to the traffic and lets old reads fade. Call it once a second."""
         self._stride = max(1, self._reads // _SAMPLES_PER_SECOND)
-        self.countdown = min(self.countdown, 2 * self._stride - 1)
+        self._countdown = min(self._countdown, 2 * self._stride - 1)
         self._reads = 0
         self._ticks += 1
         if self._ticks % _DECAY_EVERY == 0:

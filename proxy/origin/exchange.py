@@ -16,6 +16,7 @@ from proxy.rules.fields import HOP_BY_HOP, Headers, connection_options, without
 READ_BUFFER = 1 << 15
 MAX_FIELD = 1 << 16
 MAX_FIELDS = 256
+UPGRADE_LINE = b"\r\nConnection: Upgrade\r\n"
 
 # aiohttp reports a read from a connection that has closed as a RuntimeError.
 BROKEN = (OSError, ClientError, HttpProcessingError, EofStream, RuntimeError)
@@ -80,6 +81,8 @@ class Exchange:
         while True:
             message, self._payload = await protocol.read()
             self._take_head(message)
+            if self.status == 101 and UPGRADE_LINE not in head:
+                raise OriginError("http_upgrade_failed")
             if self.status >= 200 or self.status == 101:
                 break
             if request.on_interim:
@@ -176,6 +179,8 @@ class Exchange:
                 # Fields that restrict sharing are for us even then, and do the client no harm.
                 dropped |= connection_options(headers[b"connection"]) - {b"cache-control", b"vary"}
             if b"transfer-encoding" in headers:
+                if headers[b"transfer-encoding"].lower() != b"chunked":
+                    raise OriginError("http_response_transfer_coding")
                 dropped |= {b"content-length"}
             fields = without(fields, dropped)
             for name in dropped.intersection(headers):

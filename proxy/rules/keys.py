@@ -175,6 +175,8 @@ class Keyer:
                 credentials += [name + b":" + part for part in parts]
         authorized = policy.credentials is None and b"authorization" in places
         lines = [*map(b":".join, keyed), *credentials, *([b"authorized"] if authorized else [])]
+        # A range of compressed bytes is of no use to a client that decompresses as it reads.
+        accepted = None if b"range" in places else self._value(request, places, b"accept-encoding")
         return Profile(
             selector=b" " + _digest(lines),
             keyed=tuple(keyed),
@@ -182,7 +184,7 @@ class Keyer:
             partition=tuple(credentials) if policy.credentials == "partition" else (),
             identified=bool(credentials) if policy.credentials else any(map(known.is_credential, places)),
             authorized=authorized,
-            coding=_coding(self._value(request, places, b"accept-encoding") or b""),
+            coding=_coding(accepted or b""),
             conditional=not known.CONDITIONAL.isdisjoint(places),
             ordinary=_is_ordinary(every, len(request.names)),
             closes=b"close" in every.tokens(b"connection"),
@@ -210,6 +212,7 @@ def _is_ordinary(headers: Headers, lines: int) -> bool:
         len(headers) == lines < MAX_HEADERS
         and b"host" in headers
         and _FRAMING.isdisjoint(headers)
+        and known.METHOD_OVERRIDES.isdisjoint(headers)
         and headers.get(b"content-length", b"0") == b"0"
         and not connection_options(headers.get(b"connection", b""))
     )

@@ -1,6 +1,5 @@
 """Readings of a path, and matching them against many patterns at once."""
 
-import re
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 from urllib.parse import unquote_to_bytes
@@ -9,8 +8,13 @@ from proxy.config.routes import PARAMETER
 
 T = TypeVar("T")
 
-# Origins differ on these: escapes, parameters, backslashes, doubled slashes and dot segments.
-needs_care = re.compile(rb"[%;\\]|/[./]").search
+_DOTS_AS_SLASHES = bytes.maketrans(b".", b"/")
+
+
+def needs_care(path: bytes) -> bool:
+    """Whether it may hold what origins differ on: escapes, parameters, backslashes, // or dot segments."""
+    reduced = path.translate(_DOTS_AS_SLASHES, b"%;\\")
+    return len(reduced) < len(path) or reduced.find(b"//") >= 0
 
 
 def split(path: bytes) -> list[bytes]:

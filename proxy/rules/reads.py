@@ -47,17 +47,24 @@ def classify(router: Router, request: Request) -> Read:
 
     profile = route.keyer.profile(request)
     target = request.target
+    id = refusal = None
+    if route.id_segments and route.canonical_id and not batch:
+        id = route.canonical_id(b"/".join(segments[route.id_segments]))
+        refusal = route.invalid_id if id is None else None
     read = Read(
-        request, route, segments, target, profile, target + profile.selector, bypass or profile.bypass
+        request,
+        route,
+        segments,
+        target,
+        profile,
+        target + profile.selector,
+        bypass or profile.bypass,
+        id,
+        refusal,
+        batch,
     )
     if route.reads_query:
         _apply_query_rules(read, path, query, batch)
-    if batch:
-        read.batch = True
-    elif route.id_segments and route.canonical_id:
-        read.id = route.canonical_id(b"/".join(segments[route.id_segments]))
-        if read.id is None:
-            read.refusal = route.invalid_id
     return read
 
 

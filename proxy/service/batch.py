@@ -80,7 +80,7 @@ class Batches:
         core, route, request = self._core, read.route, read.request
         gate = route.gate or ""
         unknown = [id for id in ids if gate and not core.gates.knows(gate, id)]
-        passages = await asyncio.gather(*(core.gates.check(gate, id, joins=False) for id in unknown))
+        passages = await asyncio.gather(*(core.gates.check(gate, id) for id in unknown))
         if "unverified" in passages:
             return own(route, "gated", UNVERIFIED, core.clock())
         if absent := {id for id, passage in zip(unknown, passages, strict=True) if passage == "absent"}:

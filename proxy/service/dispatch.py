@@ -1,7 +1,7 @@
 """Chooses the use case for a request."""
 
 from proxy.model import Request
-from proxy.rules.reads import classify
+from proxy.rules.reads import Read, classify
 from proxy.rules.writes import SAFE_METHODS
 from proxy.service import invalidate
 from proxy.service.batch import Batches
@@ -21,11 +21,12 @@ class Service:
         self._batches = Batches(core, self.reader)
         self._shadow = Shadow(core, self.reader)
 
-    async def answer(self, request: Request) -> Reply:
+    async def answer(self, request: Request, read: Read | None = None) -> Reply:
+        """`read` is the request as classified, if the caller has that already."""
         core = self.core
         if request.method not in SAFE_METHODS:
             return await invalidate.write(core, request)
-        read = classify(core.router, request)
+        read = read or classify(core.router, request)
         if request.method not in (b"GET", b"HEAD"):
             return await forward(core, read.route, request, "method", is_read=False)
         if request.body:

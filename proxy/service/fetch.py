@@ -11,8 +11,8 @@ from proxy.origin.guard import Call
 from proxy.origin.limiter import Shed
 from proxy.rules import entries, labels
 from proxy.rules.documents import Verdict
-from proxy.rules.fields import Headers, directives
-from proxy.rules.freshness import Lifetime, lifetime, privacy
+from proxy.rules.fields import Headers
+from proxy.rules.freshness import Lifetime, cache_control, lifetime, privacy
 from proxy.rules.reads import Read
 from proxy.service.core import Core
 from proxy.service.upstream import Answer, ask
@@ -54,7 +54,7 @@ class Load(Flight[Result]):
     """One attempt to get a read's entry into memory."""
 
     def __init__(self, read: Read, background: bool = False, alone: bool = False) -> None:
-        super().__init__(read.key)
+        self.key, self.waiters = read.key, []
         self.read, self.background, self.alone = read, background, alone
         self.expects_stream = False
         self.began: int | None = None
@@ -151,7 +151,7 @@ def _may_keep(core: Core, load: Load, head: Exchange) -> bool:
 
 def failed(read: Read, answer: Answer) -> Failed:
     """An error response reaches the waiters only where a good one with its headers would have."""
-    control = directives(answer.headers.get(b"cache-control", b""))
+    control = cache_control(answer.headers)
     shared = (
         read.route.unpromised
         and answer.stream is None

@@ -1,4 +1,4 @@
-"""Gets a missing entry once for all who want it: single flight here, then Redis, then a lease, then the origin."""
+"""Gets a missing entry once for all who want it: single flight, then Redis, a lease and the origin."""
 
 from collections.abc import Awaitable, Callable
 
@@ -18,12 +18,13 @@ Fetcher = Callable[[Core, Load], Awaitable[Result]]
 UNCACHEABLE_FOR = 60.0
 _MAX_UNCACHEABLE = 10_000
 _RETRY_REFRESH_AFTER = 1.0
+_ABANDONED = Failed(Shed("fetch abandoned"))
 
 
 class Filler:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.flights: Flights[Load] = Flights(core.tasks)
+        self.flights: Flights[Load] = Flights()
         self._uncacheable: dict[int, tuple[float, str]] = {}
         self._splits = SplitWatch()
 
@@ -35,10 +36,11 @@ class Filler:
         if flight is None:
             if not read.batch and self._why_uncacheable(read.key):
                 return await self.alone(read, background=background), True
-            flight = Load(read, background)
-            self.flights.launch(flight, self._fly(flight, fetcher, None))
-            return await flight.wait(), True
-        if len(flight.waiters) > self._core.settings.limits.waiters:
+            # It runs in the first reader's task. That is never cancelled when its client leaves, and
+            # writes to the client only after the flight has landed, so no client holds up another.
+            flight = self.flights[read.key] = Load(read, background)
+            return await self._fly(flight, fetcher, None), True
+        if len(flight.waiters) >= self._core.settings.limits.waiters:
             return Failed(Shed("too many waiters")), False
         if not background:
             flight.promote()
@@ -71,12 +73,12 @@ class Filler:
         if self.joinable(read) is None:
             self._core.metrics.count("refreshes_total", read.route.name)
             read.request.on_interim = None
-            flight = Load(read, background=True)
-            self.flights.launch(flight, self._fly(flight, fetcher, entry))
+            flight = self.flights[read.key] = Load(read, background=True)
+            self._core.tasks.spawn(self._fly(flight, fetcher, entry))
 
-    async def _fly(self, flight: Load, fetcher: Fetcher, replaces: Entry | None) -> None:
+    async def _fly(self, flight: Load, fetcher: Fetcher, replaces: Entry | None) -> Result:
         core, read = self._core, flight.read
-        result: Result = Failed(Shed("internal error"))
+        result: Result = _ABANDONED
         lease = None
 
         def wanted(entry: Entry) -> bool:
@@ -114,6 +116,7 @@ class Filler:
                 result.answer.stream.close()  # no client is there to take it
             self.flights.land(flight, result)
             self._finish(flight, lease, result)
+        return result
 
     def _finish(self, load: Load, lease: Lease | None, result: Result) -> None:
         outcome = LOOK_AGAIN

@@ -43,11 +43,11 @@ class Reader:
                 await core.fleet.catch_up()
             if reply := self._recall(read, core.clock(), fetcher):
                 return reply
-            self._sample(read)
+            core.hot.see(read.key)
         verifying = False
         if route.gate and read.id is not None and not core.gates.knows(route.gate, read.id):
             passage = await core.gates.check(
-                route.gate, read.id, joins=self._filler.joinable(read) is not None
+                route.gate, read.id, joins=lambda: not read.bypass and self._filler.joinable(read)
             )
             if passage == "absent":
                 return own(route, "gated", route.absent, core.clock())
@@ -84,17 +84,16 @@ class Reader:
         return bool(read.refusal or read.bypass or (read.route.strict and self._core.fleet.shared))
 
     def _recall(self, read: Read, now: float, fetcher: Fetcher) -> Reply | None:
-        core = self._core
-        entry = core.find(read, now)
+        entry = self._core.find(read, now)
         if entry is None or now >= entry.expires + entry.revalidate_for:
             return None
-        self._sample(read)
+        entry.uses += 1
+        self._core.hot.see(read.key)
         return self._hit(read, entry, now, fetcher, "memory_hit", b"memory")
 
     def _hit(
         self, read: Read, entry: Entry, now: float, fetcher: Fetcher, outcome: Outcome, layer: bytes
     ) -> Reply:
-        entry.uses += outcome == "memory_hit"
         if now >= entry.expires:
             outcome, layer = "stale", b"stale-while-revalidate"
         if now >= entry.refresh_at and (outcome == "stale" or entry.uses >= _USES_FOR_EARLY_REFRESH):
@@ -103,23 +102,13 @@ class Reader:
             self._core.metrics.not_found_hits[read.route.name] += 1
         return from_entry(read, entry, outcome, now, b"hit", layer)
 
-    def _sample(self, read: Read) -> None:
-        hot = self._core.hot
-        hot.countdown -= 1
-        if hot.countdown <= 0:
-            hot.sample(read.key)
-
     async def _load(self, read: Read, fetcher: Fetcher, background: bool) -> Reply:
         """Joins flights until one ends in something that this read may have."""
         core = self._core
         arrived, position = core.clock(), core.ledger.position
-        why = (
-            "fwd=stale"
-            if core.find(read, arrived)
-            else "fwd=uri-miss"
-            if read.key.endswith(read.profile.selector)
-            else "fwd=vary-miss"
-        )
+        why = "fwd=uri-miss" if read.key.endswith(read.profile.selector) else "fwd=vary-miss"
+        if core.find(read, arrived):
+            why = "fwd=stale"
         for _ in range(_MAX_FLIGHTS):
             result, mine = await self._filler.load(read, fetcher, background=background)
             if reply := self._take(read, result, mine, why, fetcher, arrived, position):
@@ -155,7 +144,8 @@ class Reader:
             )
         entry = result.entry
         if mine and result.source == "origin":
-            how = why + "; fwd-status=304" * result.revalidated + "; stored" * result.stored
+            status = 304 if result.revalidated else entry.status if read.profile.conditional else 0
+            how = why + (f"; fwd-status={status}" if status else "") + "; stored" * result.stored
             return from_entry(
                 read, entry, "miss", now, how.encode(), b"origin" if result.stored else b"superseded"
             )

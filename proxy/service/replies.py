@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
+from math import floor
 
 from msgspec import Struct
 
@@ -32,9 +33,9 @@ class Reply(Struct):
 def from_entry(read: Read, entry: Entry, outcome: Outcome, now: float, how: bytes, detail: bytes) -> Reply:
     age = now - entry.born
     lines = b"Age: %d\r\nCache-Status: seawall; %b; ttl=%d; detail=%b\r\n" % (
-        age if age > 0 else 0,
+        floor(age) if age > 0 else 0,
         how,
-        (entry.expires - now) // 1,
+        floor(entry.expires - now),
         detail,
     )
     response = tailor(entry, read.request, read.profile) if read.profile.conditional else entry

@@ -7,7 +7,7 @@ from proxy.origin.exchange import Exchange, OriginError
 from proxy.origin.guard import Call
 from proxy.rules.documents import Verdict, verdict
 from proxy.rules.entries import Fetched
-from proxy.rules.fields import format_head, has_body
+from proxy.rules.fields import format_date, format_head, has_body
 from proxy.rules.routes import Route
 from proxy.service.core import Core
 from proxy.service.replies import Reply
@@ -35,6 +35,8 @@ class Answer(Fetched):
             and b"content-length" not in self.headers
         ):
             head += b"Content-Length: %d\r\n" % len(self.body)
+        if b"date" not in self.headers:
+            head += b"Date: %b\r\n" % format_date(int(self.ended))  # RFC 9110 section 6.6.1
         return Reply(route, outcome, Response(self.status, head, self.body), lines, self.verdict, self.stream)
 
 

@@ -17,6 +17,7 @@ from proxy.fleet.base import Fleet
 from proxy.front.admin import Admin
 from proxy.front.port import Port
 from proxy.gate.gates import Gates
+from proxy.local.budget import Budget
 from proxy.local.hot import HotKeys
 from proxy.local.ledger import Ledger
 from proxy.local.memory import Memory
@@ -59,6 +60,7 @@ class App:
             metrics=metrics,
             tasks=Tasks(),
             memory=Memory(settings.memory.size),
+            fill_budget=Budget(settings.memory.buffers),
             ledger=ledger,
             hot=HotKeys(),
             fleet=fleet,
@@ -69,8 +71,8 @@ class App:
         self.service = Service(self.core)
         self.port = Port(self.service)
         self._warmer = Warmer(self.service)
-        admin = Admin(self.core, self._warmer, self.why_not_ready)
-        self._admin = web.AppRunner(admin.app, access_log=None, logger=SILENT, shutdown_timeout=1)
+        self.admin = Admin(self.core, self._warmer, self.why_not_ready)
+        self._admin = web.AppRunner(self.admin.app, access_log=None, logger=SILENT, shutdown_timeout=1)
         self._upkeep = Tasks()
         self._warming: dict[str, tuple[WarmList, asyncio.Task[None]]] = {}
         self._starting = "starting"
@@ -134,6 +136,7 @@ class App:
         logging.getLogger("proxy").setLevel(settings.log.level.upper())
         core.metrics.declare_routes(names)
         core.memory.limit, core.ledger.trust_for = settings.memory.size, settings.memory.ttl
+        core.fill_budget.limit = settings.memory.buffers
         core.memory.shrink(settings.memory.size)
         core.origin.configure(settings.origin)
         core.guard.configure(settings.origin, names)
@@ -216,7 +219,10 @@ class App:
         watch("memory_limit_bytes", lambda: core.memory.limit)
         watch("memory_entries", lambda: len(core.memory))
         watch("memory_evictions_total", lambda: core.memory.evictions)
-        watch("buffered_bytes", lambda: {("fills",): core.fill_bytes, ("slow_readers",): port.backlog.size})
+        watch(
+            "buffered_bytes",
+            lambda: {("fills",): core.fill_budget.used, ("slow_readers",): port.backlog.size},
+        )
         watch("tasks", lambda: len(asyncio.all_tasks()))
         watch("connections", lambda: len(port.connections))
         watch("cache_enabled", lambda: core.enabled)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.origin import Say
 from tests.support.routes import everything
-from tests.support.wire import Client, request_bytes, until
+from tests.support.wire import Client, chunk, request_bytes, until
 
 
 @pytest.fixture
@@ -168,19 +168,33 @@ async def test_slow_readers_share_a_budget_in_which_one_body_counts_once(pods, o
         client.writer.transport.abort()
 
 
-async def test_fills_past_their_budget_are_streamed_and_the_key_stays_cacheable(pods, origin):
+async def test_fills_past_their_budget_wait_or_if_their_size_is_unknown_are_passed_on(pods, origin):
+    body = b"x" * 200_000
+
     async def begin(request):
-        request.writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 900\r\n\r\n")
+        request.writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 200000\r\n\r\n")
         await request.reader.read()
 
-    origin.handler = lambda request: begin(request) if request.target == "/slow" else Say("x" * 900)
-    pod = await pods(everything(), memory={"buffers": 1000})
+    answers = {
+        "/slow": begin,
+        "/sized": lambda _: Say(body),
+        "/chunked": lambda _: (
+            b"HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n"
+            + chunk(body)
+            + chunk(b"")
+        ),
+    }
+    origin.handler = lambda request: answers[request.target](request)
+    pod = await pods(everything(), memory={"buffers": 250_000})
     slow = pod.start_get("/slow")
-    await until(lambda: pod.core.fill_bytes)
-    reply = await pod.get("/other")
-    assert (len(reply.body), reply.cache_status.endswith("detail=buffers-full")) == (900, True)
-    origin.requests[0].writer.write(b"x" * 900)
-    await slow
-    await origin.stop()
-    await origin.start()
-    assert [(await pod.get("/other")).is_hit for _ in range(2)] == [False, True]
+    await until(lambda: pod.core.fill_budget.used)
+    sized = pod.start_get("/sized")
+    await origin.saw(2)
+    reply = await pod.get("/chunked")
+    assert (reply.body == body, reply.cache_status.endswith("buffers-full"), sized.done()) == (
+        True,
+        True,
+        False,
+    )
+    origin.requests[0].writer.write(body)
+    assert ["stored" in reply.cache_status for reply in (await slow, await sized)] == [True, True]

@@ -21,6 +21,7 @@ _BYPASS = {
     "ambiguous-query": "origins differ on whether ; separates query parameters",
     "method-override": "a header overrides its method, so it is treated as a write",
     "precondition": "only the origin can evaluate If-Match and If-Unmodified-Since",
+    "range-unit": "its Range is not in bytes, so only the origin can answer it",
     "websocket": "it opens a WebSocket",
 }
 

@@ -73,7 +73,7 @@ class MemorySettings(Section):
     """Larger bodies are streamed through and not stored."""
     ttl: PositiveTime = written("30s")
     """The longest trust in a local copy while Redis is unreachable."""
-    buffers: Size = written("32MiB")
+    buffers: Size = written("16MiB")
     """Bytes held for fills in progress, and as many again for clients that read slowly."""
 
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from proxy.front.connection import Connection
 
 # What a paused stream holds on the origin's side: the reader's limit and one more read.
-_STREAM_BUFFERS = 320 * 1024
+_STREAM_BUFFERS = 96 * 1024
 _GRACE = 2.0
 
 

@@ -6,10 +6,8 @@ redirects, add headers, resend writes and drop header bytes that are not UTF-8.
 
 import asyncio
 import ssl
-from weakref import WeakSet
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 from yarl import URL
@@ -36,7 +34,6 @@ class OriginClient:
         self._single_use = aiohttp.TCPConnector(limit=0, force_close=True, ssl=tls)
         self._address = aiohttp.ClientRequest("GET", url, loop=self._loop)
         self._connect_timeout = aiohttp.ClientTimeout(connect=settings.timeout)
-        self._used: WeakSet[ResponseHandler] = WeakSet()
 
     def configure(self, settings: OriginSettings) -> None:
         self.settings = settings
@@ -60,9 +57,6 @@ class OriginClient:
         began, pool = self._loop.time(), self._pool
         while True:
             exchange = Exchange(await self._connect(pool))
-            reused = exchange.protocol in self._used
-            if not reused:
-                self._used.add(exchange.protocol)
             try:
                 await exchange.begin(
                     request, head, chunked, max(0, began + self.settings.timeout - self._loop.time())
@@ -70,7 +64,12 @@ class OriginClient:
             except BaseException as error:
                 exchange.close()
                 closed = isinstance(error, OSError | aiohttp.ClientConnectionError)
-                if closed and reused and request.method in SAFE_METHODS and isinstance(request.body, bytes):
+                if (
+                    closed
+                    and exchange.is_reused
+                    and request.method in SAFE_METHODS
+                    and isinstance(request.body, bytes)
+                ):
                     pool = self._single_use  # the origin closed an idle connection just as we took it
                     continue
                 self._count(

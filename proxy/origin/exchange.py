@@ -11,9 +11,10 @@ from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from aiohttp.streams import EofStream
 
 from proxy.model import Body, Fields, Request
+from proxy.origin.intake import Intake
 from proxy.rules.fields import HOP_BY_HOP, Headers, connection_options, without
 
-READ_BUFFER = 1 << 15
+READ_BUFFER = 8 * 1024
 MAX_FIELD = 1 << 16
 MAX_FIELDS = 256
 UPGRADE_LINE = b"\r\nConnection: Upgrade\r\n"
@@ -52,6 +53,13 @@ class Exchange:
     def __init__(self, connection: Connection) -> None:
         assert connection.protocol is not None
         self._connection, self.protocol = connection, connection.protocol
+        transport = self.protocol.transport
+        intake = transport.get_protocol() if transport else None
+        self.is_reused = isinstance(intake, Intake)
+        self._intake = intake if isinstance(intake, Intake) else Intake(self.protocol)
+        self._intake.is_wanted = False
+        if transport and not self.is_reused:
+            transport.set_protocol(self._intake)
         self._upload: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._unread: list[bytes] = []
@@ -109,6 +117,7 @@ class Exchange:
         if self._unread:
             return self._unread.pop()
         assert self._payload is not None
+        self._intake.is_wanted = True
         try:
             return await self._payload.readany()
         except BROKEN as error:
@@ -116,8 +125,6 @@ class Exchange:
 
     async def read_whole(self, fits: Callable[[int], bool], patience: float | None = None) -> bytes | None:
         """The body, unless it grows to a size that `fits` refuses or takes too long. Then `read` has it all."""
-        if not fits(self.length or 0):
-            return None
         pieces, size = [], 0
         try:
             if self.is_complete and not self._unread:

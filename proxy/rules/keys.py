@@ -19,7 +19,7 @@ _MEMO_ENTRY_BYTES = 2048
 
 _FRAMING = frozenset(b"transfer-encoding upgrade expect proxy-connection sec-websocket-key1".split())
 _BYPASSING = known.ORIGIN_PRECONDITIONS | known.METHOD_OVERRIDES
-_STEERING = _BYPASSING | {b"accept-encoding", b"connection", b"content-length", b"upgrade"}
+_STEERING = _BYPASSING | {b"accept-encoding", b"connection", b"content-length", b"upgrade", b"range"}
 _NOT_IN_A_FILL = known.CONDITIONAL | known.CACHE_DIRECTIVES
 
 
@@ -202,6 +202,8 @@ def _bypass_reason(every: Headers, places: dict[bytes, tuple[int, ...]], refused
         return "method-override"
     if every.get(b"upgrade", b"").lower() == b"websocket":
         return "websocket"
+    if not every.get(b"range", b"bytes=").lower().startswith(b"bytes="):
+        return "range-unit"  # some APIs page with it
     if refused_credentials:
         return "credentials"
     return "" if known.ORIGIN_PRECONDITIONS.isdisjoint(places) else "precondition"

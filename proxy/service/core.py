@@ -6,6 +6,7 @@ from proxy.clock import Clock
 from proxy.config.schema import Settings
 from proxy.fleet.base import Fleet
 from proxy.gate.gates import Gates
+from proxy.local.budget import Budget
 from proxy.local.hot import HotKeys
 from proxy.local.ledger import Ledger
 from proxy.local.memory import Memory
@@ -26,6 +27,7 @@ class Core:
     metrics: Metrics
     tasks: Tasks
     memory: Memory
+    fill_budget: Budget
     ledger: Ledger
     hot: HotKeys
     fleet: Fleet
@@ -34,7 +36,6 @@ class Core:
     guard: Guard
     enabled: bool = True
     """The configuration and the kill switch both allow caching."""
-    fill_bytes: int = 0
 
     def find(self, read: Read, now: float) -> Entry | None:
         """The valid entry for a read in memory, fresh or not. Points `read.key` at the variant."""

@@ -86,28 +86,34 @@ async def ask(
 
 
 async def _read(core: Core, exchange: Exchange, began: float, most: int) -> tuple[bytes | None, str]:
+    """The body, or why it is left to be passed on as it comes."""
+    most, length = max(most, core.settings.memory.max_entry), exchange.length
     if exchange.is_stream:
         return None, "stream"
-    memory, reserved, refusal = core.settings.memory, 0, "stream"
+    if exchange.is_complete:
+        body = await exchange.read_whole(most.__ge__)
+        return body, "too-large" if body is None else ""
+    if length is not None and length > most:
+        return None, "too-large"
+    budget, held, refusal = core.fill_budget, 0, "stream"
+    deadline = began + core.settings.origin.timeout
 
     def fits(size: int) -> bool:
-        nonlocal reserved, refusal
-        if size > memory.max_entry and size > most:
-            refusal = "too-large"
+        nonlocal held, refusal
+        if size > most or (size > held and not budget.try_take(size - held, held)):
+            refusal = "too-large" if size > most else "buffers-full"
             return False
-        if size > reserved:
-            if core.fill_bytes > reserved and core.fill_bytes + size - reserved > memory.buffers:
-                refusal = "buffers-full"
-                return False
-            core.fill_bytes += size - reserved
-            reserved = size
+        held = max(held, size)
         return True
 
-    if not exchange.is_complete:
-        exchange.fail_after(max(0, began + core.settings.origin.timeout - core.clock()))
+    if length:
+        if not await budget.take(length, min(STREAM_AFTER, (deadline - core.clock()) / 2)):
+            return None, "buffers-full"
+        held = length
+    exchange.fail_after(max(0, deadline - core.clock()))
     try:
-        body = await exchange.read_whole(fits, STREAM_AFTER if exchange.length is None else None)
+        body = await exchange.read_whole(fits, STREAM_AFTER if length is None else None)
     finally:
-        core.fill_bytes -= reserved
+        budget.give_back(held)
         exchange.fail_after(None)
     return body, refusal if body is None else ""

@@ -110,7 +110,7 @@ class InProcess(Pod):
         await self.app.port.drain(0, 2)
         await self.app.stop()
         assert (len(self.app.service.filler.flights), limiter.in_flight, limiter.queued) == (0, 0, 0)
-        assert (core.fill_bytes, self.app.port.backlog.size) == (0, 0)
+        assert (core.fill_budget.used, self.app.port.backlog.size) == (0, 0)
         assert not (core.fleet.shared and core.fleet.leases.held)
 
 

@@ -5,9 +5,8 @@ import os
 
 import pytest
 
-from proxy.fleet import membership
 from proxy.gate import knowledge
-from tests.support.fleets import gate_status, gates_current, get_all, is_gated, reaches
+from tests.support.fleets import gate_status, gates_current, get_all, is_gated, reaches, skip_settling
 from tests.support.origin import Say
 from tests.support.routes import product
 from tests.support.shop import Shop
@@ -26,7 +25,7 @@ def gated(request, pods, monkeypatch):
     """Starts a proxy, and waits until a gate that reads its own list is current."""
     if request.param == "fleet":
         request.getfixturevalue("fleet")
-        monkeypatch.setattr(membership, "_SETTLE", 0)  # there is no other pod to wait for
+        skip_settling(monkeypatch)
 
     async def start(route, *others):
         pod = await pods(route, *others)

@@ -2,6 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from tests.support.fleets import skip_settling
 from tests.support.relay import Relay
 from tests.support.shop import Shop
 
@@ -9,6 +10,11 @@ from tests.support.shop import Shop
 @pytest.fixture
 def shop(origin):
     return Shop(origin)
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    skip_settling(monkeypatch)
 
 
 @pytest.fixture

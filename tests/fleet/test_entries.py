@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import gzip
 import re
 
@@ -204,6 +205,7 @@ async def test_purging_a_tag_is_one_record_however_many_entries_it_has(fleet, or
     await stored(redis_server, entries)
     records = admin.xlen("shop:{shop}:log")
     admin.config_resetstat()
+    gc.collect()  # or this process's own pause may fall into the figure
     with timed(f"purging a tag with {entries} entries"):
         await pod.purge(tags=["catalog"])
     print("longest Redis commands, µs:", admin.info("latencystats")["latency_percentiles_usec_eval"])

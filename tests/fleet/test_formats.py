@@ -176,6 +176,7 @@ async def test_a_gate_is_written_in_its_format(fleet, shop, redis_server):
     assert msgspec.json.encode(msgspec.json.decode(text, type=Manifest)) == text
 
 
+@pytest.mark.usefixtures("settled")
 async def test_a_gate_is_read_in_its_format(fleet, shop, redis_server):
     pod, admin = await fleet(shop.gated(ids=None, complete=True)), redis_server.client
     epoch = int(admin.xrange("shop:{shop}:log")[0][0].partition(b"-")[0])

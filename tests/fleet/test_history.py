@@ -84,6 +84,7 @@ def check(history):
     assert all(seen[kind] for kind in ("products hits", "prices hits", "gated", "published", "pending"))
 
 
+@pytest.mark.timeout(400)
 async def test_a_short_history_keeps_the_promises(begin):
     history, faults = await begin(SEEDS[0], operations=250)
     for fault in faults.kinds:
@@ -99,6 +100,9 @@ async def test_a_long_history_on_real_processes_keeps_the_promises(begin, seed):
     for fault in history.random.sample(faults.kinds * 3, 3 * len(faults.kinds)):
         await faults.round(fault)
     check(history)
+    assert [
+        line for pod in (*history.pods, *history.killed) for line in pod.lines if "Traceback" in line
+    ] == []
 
 
 async def test_the_checker_notices_when_fetches_in_flight_are_not_guarded(fleet, origin, monkeypatch):

@@ -156,6 +156,7 @@ async def test_a_record_from_a_later_release_counts_as_a_loss(fleet, redis_serve
     assert [(await pod.get("/products/1")).text for _ in range(2)] == ["2", "2"]
 
 
+@pytest.mark.usefixtures("settled")
 async def test_the_documented_worker_relays_a_change_feed(relayed, shop):
     page, worker = (Path(__file__).parents[2] / "docs/redis.md").read_text(), {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], worker)

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from proxy.fleet import store
+from proxy.fleet.formats import decode_entry
 from tests.support.fleets import from_redis, reaches, several, sharing, stored, timed
 from tests.support.origin import Say, cacheable
 from tests.support.routes import product
@@ -168,8 +169,7 @@ async def test_one_pod_refreshes_a_hot_key_early(fleet, origin, redis_server, cl
     pods = await several(fleet, 4, product(ttl=1000))
     for pod in pods * 3:
         await pod.get("/products/1")
-    await stored(redis_server)
-    [entry] = [pods[0].core.memory.get(key) for key in pods[0].core.memory._entries]
+    [entry] = [decode_entry(redis_server.client.get(name))[2] for name in await stored(redis_server)]
     clock.advance(entry.refresh_at - clock())
     release = origin.hold()
     for pod in pods:

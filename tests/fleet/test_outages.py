@@ -138,6 +138,7 @@ async def test_a_pod_that_falls_off_the_end_of_the_log_doubts_its_copies(relayed
     assert await version(reader) == 2
 
 
+@pytest.mark.usefixtures("settled")
 async def test_a_vanished_pod_is_noticed_and_its_lost_changes_end(relayed, shop, clock):
     strict = product(name="price", path="/prices/{id}", consistency="strict", ttl="1h")
     routes = [shop.gated(complete=True) | {"ttl": "1h"}, strict]
@@ -171,6 +172,7 @@ async def test_giving_up_on_a_missing_pod_counts_as_a_loss(fleet, redis_server, 
     assert (await pod.get("/products/1")).text == "2"
 
 
+@pytest.mark.usefixtures("settled")
 async def test_a_pod_that_says_goodbye_is_not_missed(fleet, shop, redis_server):
     leaving, staying = await several(fleet, 2, shop.gated(complete=True))
     await gates_current(staying)

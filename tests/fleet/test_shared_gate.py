@@ -1,6 +1,8 @@
 import asyncio
 import json
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +52,7 @@ async def flood(pods, ids):
     return [reply for replies in answered for reply in replies]
 
 
+@pytest.mark.usefixtures("settled")
 async def test_one_pod_builds_and_at_most_40_of_20000_absent_ids_reach_the_origin(fleet, shop, origin):
     shop.stock(100_000)
     pods = await several(fleet, 4, shop.gated(complete=True))
@@ -62,6 +65,7 @@ async def test_one_pod_builds_and_at_most_40_of_20000_absent_ids_reach_the_origi
 
 
 @pytest.mark.parametrize("absent", [2000, pytest.param(20_000, marks=slow)])
+@pytest.mark.usefixtures("settled")
 async def test_by_default_the_origin_also_gets_verify_rate_and_a_new_id_is_served(fleet, shop, clock, absent):
     shop.stock(5 * absent)
     pods = await several(fleet, 4, shop.gated(verify_rate=20))
@@ -134,6 +138,7 @@ async def test_an_id_created_on_one_pod_is_never_denied_by_another(
     assert not any(map(is_gated, await flood(pods, range(1, shop.highest + 1, 7))))
 
 
+@pytest.mark.usefixtures("settled")
 async def test_a_new_pod_gets_a_pushed_filter_and_the_ids_learned_since(fleet, shop):
     route = shop.gated(ids=None, complete=True)
     first = await fleet(route)
@@ -147,6 +152,7 @@ async def test_a_new_pod_gets_a_pushed_filter_and_the_ids_learned_since(fleet, s
     assert is_gated(await second.get("/products/3"))
 
 
+@pytest.mark.usefixtures("settled")
 async def test_learned_ids_are_passed_on_before_the_log_loses_them(fleet, shop, redis_server):
     fleet.settings["redis"]["log_size"] = 100
     route = shop.gated(ids=None, complete=True)
@@ -165,6 +171,7 @@ async def test_learned_ids_are_passed_on_before_the_log_loses_them(fleet, shop, 
     assert {reply.status for reply in await flood([second], ids)} == {200}
 
 
+@pytest.mark.usefixtures("settled")
 async def test_a_new_pod_that_cannot_hold_all_learned_ids_denies_none(fleet, shop, monkeypatch):
     monkeypatch.setattr(knowledge, "MAX_LEARNED", 5)
     route = shop.gated(ids=None, complete=True)
@@ -177,6 +184,7 @@ async def test_a_new_pod_that_cannot_hold_all_learned_ids_denies_none(fleet, sho
     assert [await status_of(second, id) for id in ids] == [200] * 9
 
 
+@pytest.mark.usefixtures("settled")
 async def test_a_pod_that_joins_a_cut_log_does_not_trust_an_older_file(relayed, shop, redis_server, tmp_path):
     (tmp_path / "ids.txt").write_text("1\n2\n")
     route, redis = shop.gated(ids="ids.txt", complete=True), {"log_size": 100}
@@ -230,6 +238,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.usefixtures("settled")
 async def test_a_damaged_filter_is_not_used_and_is_shared_anew(fleet, shop, redis_server, damage):
     route = shop.gated(ids=None, complete=True)
     first = await fleet(route)
@@ -251,6 +260,7 @@ async def test_a_push_counts_although_the_last_builders_clock_was_ahead(fleet, s
     assert await status_of(ahead, 20) == 200
 
 
+@pytest.mark.usefixtures("settled")
 async def test_an_id_of_another_type_from_a_half_upgraded_fleet_does_no_harm(fleet, shop):
     route = shop.gated(complete=True)
     numbers, strings = await fleet(route), await fleet(route | {"id": {"type": "string"}})
@@ -259,6 +269,7 @@ async def test_an_id_of_another_type_from_a_half_upgraded_fleet_does_no_harm(fle
     assert await numbers.metric("redis_up") == 1
 
 
+@pytest.mark.usefixtures("settled")
 async def test_pods_build_for_themselves_when_redis_is_full(fleet, shop, redis_server):
     redis_server.client.config_set("maxmemory", 1)
     pods = await several(fleet, 2, shop.gated(complete=True))
@@ -276,17 +287,24 @@ def memory(pod):
     return [int(fields[name].split()[0]) * 1024 / 1e6 for name in ("VmRSS", "VmHWM")]
 
 
-async def slowest_answer(pod, work):
-    """A stall of the pod's loop shows as a slow answer, though so does a busy machine."""
-    loop, work, waits = asyncio.get_running_loop(), asyncio.ensure_future(work), [0.0]
+def cpu_seconds(pod):
+    return int(Path(f"/proc/{pod.process.pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+async def longest_stall(pod, work):
+    """The most time between two answers. On a busy machine only the pod's own CPU time says much."""
+    gaps, last = [], None
     async with await pod.connect() as client:
         while not work.done():
-            began = loop.time()
             await client.request("GET", "/products/1")
-            waits.append(loop.time() - began)
+            now = (time.monotonic(), cpu_seconds(pod))
+            if last:
+                gaps.append((now[0] - last[0], now[1] - last[1]))
+            last = now
             await asyncio.wait([work], timeout=0.002)
     await work
-    return f"slowest of {len(waits)} answers {max(waits) * 1000:.0f} ms"
+    wall, cpu = (max(column) * 1000 for column in zip(*gaps, strict=True))
+    return f"longest of {len(gaps)} gaps: {wall:.0f} ms, {cpu:.1f} ms of CPU"
 
 
 @slow
@@ -324,7 +342,7 @@ async def test_ten_million_ids_in_real_pods(fleet, shop, tmp_path):
     for step in ("first build", "switch"):
         with timed(step):
             loading = asyncio.ensure_future(load())
-            print(await asyncio.gather(*(slowest_answer(pod, loading) for pod in empty)))
+            print(await asyncio.gather(*(longest_stall(pod, loading) for pod in empty)))
         for pod, before in empty.items():
             resident, peak = (size - before for size in memory(pod))
             print(f"{'builder' if pod is builder else 'loader'}: +{resident:.1f} MB, peak +{peak:.1f} MB")

@@ -66,6 +66,7 @@ class TestOpen(OnEachTopology):
 class TestWithTlsAndAcl(OnEachTopology):
     secured = True
 
+    @pytest.mark.usefixtures("settled")
     async def test_every_feature_works_with_the_documented_rights(self, fleet, topology, shop, caplog):
         for master in topology.masters:
             master.client.acl_log_reset()

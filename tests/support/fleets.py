@@ -5,10 +5,16 @@ import itertools
 import time
 from contextlib import contextmanager
 
+from proxy.fleet import membership
 from tests.support.wire import until
 
 PATIENCE = 60
 _unused_ids = itertools.count(10**9)
+
+
+def skip_settling(monkeypatch):
+    """Pods on a new Redis wait for survivors of an earlier one. A test that loses no log has none."""
+    monkeypatch.setattr(membership, "_SETTLE", 0)
 
 
 def is_pending(reply):

@@ -128,8 +128,9 @@ class History:
             pod, [operation] = random.choice(self.pods), random.choices([*operations], [*operations.values()])
             try:
                 await operation(pod, random)
-            except (OSError, asyncio.IncompleteReadError):
+            except (OSError, asyncio.IncompleteReadError) as error:
                 if pod not in self.killed:
+                    error.add_note("".join(getattr(pod, "lines", ())))  # a process's log
                     raise
             self._operations += 1
 

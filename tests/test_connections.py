@@ -168,6 +168,14 @@ async def test_slow_readers_share_a_budget_in_which_one_body_counts_once(pods, o
         client.writer.transport.abort()
 
 
+async def test_a_burst_of_large_responses_leaves_the_small_entries(pods, origin):
+    origin.handler = lambda request: Say("x" * (100_000 if "large" in request.target else 1000))
+    pod = await pods(everything(), memory={"size": "1MB"})
+    for target in (*(f"/small/{n}" for n in range(300)), *(f"/large/{n}" for n in range(50))):
+        await pod.get(target)
+    assert (await pod.get("/small/0")).is_hit
+
+
 async def test_fills_past_their_budget_wait_or_if_their_size_is_unknown_are_passed_on(pods, origin):
     body = b"x" * 200_000
 

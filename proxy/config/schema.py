@@ -68,7 +68,7 @@ class OriginSettings(Section):
 
 class MemorySettings(Section):
     size: Size = written("128MiB")
-    """The memory cache, bookkeeping included."""
+    """The memory cache, bookkeeping included. It makes room for `buffers` while they are in use."""
     max_entry: Size = written("1MiB")
     """Larger bodies are streamed through and not stored."""
     ttl: PositiveTime = written("30s")

@@ -1,20 +1,27 @@
 """The memory cache: bounded in bytes, and not flushed by a scan.
 
-Eviction is S3-FIFO (Yang and others, SOSP 2023). New entries wait in a small queue, and only those that are
-read again there move to the main one, so a crawler's one-off URLs never displace the hot set. A hit only
-counts a use on the entry, which matters more here than the algorithm's hit ratio does.
+Eviction is S3-FIFO (Yang and others, SOSP 2023). New entries wait on probation, and only those that are read
+again there move to the main queue, so a crawler's one-off URLs never displace the hot set. A hit only counts
+a use on the entry, which matters more here than the algorithm's hit ratio does.
+
+Large entries have a probation of their own. A burst of them would otherwise push out thousands of small ones
+each, and leave the heap full of holes that they do not fit in.
 """
 
+from array import array
 from collections import deque
 from collections.abc import Callable
 
+from proxy.local import heap
 from proxy.model import Entry
 
 # The entry itself, its numbers, the headers of its bytes objects, and its slots in the table and queues.
 ENTRY_OVERHEAD = 800
 LABEL_SIZE = 44
-_SMALL_SHARE = 0.1
+_PROBATION_SHARE = 0.1
+_LARGE = 64 * 1024
 _MAX_USES = 3
+_TRIM_AFTER = 0.04
 
 
 def weight(entry: Entry) -> int:
@@ -22,22 +29,29 @@ def weight(entry: Entry) -> int:
     return ENTRY_OVERHEAD + content + LABEL_SIZE * (len(entry.labels) + len(entry.vary))
 
 
+class _Probation:
+    def __init__(self) -> None:
+        self.queue: deque[bytes] = deque()
+        self.keys: dict[bytes, None] = {}
+        self.size = 0
+
+
 class Memory:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.size = 0
+        self.buffered: Callable[[], int] = int
+        """Bytes held elsewhere, to which the cache yields up to half of its room."""
         self.evictions = 0
+        self._most_entries = 0
         self._entries: dict[bytes, Entry] = {}
         self.get: Callable[[bytes], Entry | None] = self._entries.get
         """Whoever serves the entry adds one to its `uses`."""
         # Each key is in exactly one queue. An entry is only ever replaced, never removed out of turn.
-        self._small: deque[bytes] = deque()
+        self._small, self._large = _Probation(), _Probation()
         self._main: deque[bytes] = deque()
-        self._small_weights: dict[bytes, int] = {}
-        self._small_size = 0
-        # Hashes of keys that left the small queue unread, in two generations.
-        self._ghosts: dict[int, None] = {}
-        self._older_ghosts: dict[int, None] = {}
+        # Hashes of keys that left probation unread. Each overwrites an older one, so about a cacheful is kept.
+        self._ghosts = array("q", [0])
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -48,54 +62,57 @@ class Memory:
             return False
         old = self._entries.get(key)
         if old is None:
-            self.shrink(self.limit - added)
-            if hash(key) in self._ghosts or hash(key) in self._older_ghosts:
+            self.shrink(max(0, self.limit - added - min(self.buffered(), self.limit // 2)))
+            if self._ghosts[hash(key) % len(self._ghosts)] == hash(key):
                 self._main.append(key)
             else:
-                self._small.append(key)
-                self._small_weights[key] = 0
+                probation = self._large if added >= _LARGE else self._small
+                probation.queue.append(key)
+                probation.keys[key] = None
+                probation.size += added
         else:
             entry.key, entry.uses = old.key, min(max(old.uses, 1), _MAX_USES)
             added -= weight(old)
+            for probation in (self._small, self._large):
+                probation.size += added if key in probation.keys else 0
         self._entries[key] = entry
         self.size += added
-        if key in self._small_weights:
-            self._small_weights[key] += added
-            self._small_size += added
         if self.size > self.limit:
             self.shrink(self.limit)
         return True
 
     def shrink(self, size: int) -> None:
+        share = self.limit * _PROBATION_SHARE
         while self.size > size:
-            if self._small_size > self.limit * _SMALL_SHARE or not self._main:
-                self._advance_small()
+            if self._large.size > share or not (self._small.size or self._main):
+                self._end_probation(self._large)
+            elif self._small.size > share or not self._main:
+                self._end_probation(self._small)
             else:
-                self._advance_main()
+                self._keep_or_evict(self._entries[self._main.popleft()])
+        # Far fewer entries in as many bytes means that large ones have replaced small ones.
+        if len(self._entries) > self._most_entries:
+            self._most_entries = len(self._entries)
+        elif (self._most_entries - len(self._entries)) * ENTRY_OVERHEAD > self.limit * _TRIM_AFTER:
+            self._most_entries = len(self._entries)
+            heap.trim(0)
 
-    def _advance_small(self) -> None:
-        key = self._small.popleft()
-        self._small_size -= self._small_weights.pop(key)
+    def _end_probation(self, probation: _Probation) -> None:
+        key = probation.queue.popleft()
+        del probation.keys[key]
         entry = self._entries[key]
+        probation.size -= weight(entry)
+        if not self._keep_or_evict(entry):
+            if not len(self._ghosts) // 2 <= len(self._entries) <= 2 * len(self._ghosts):
+                self._ghosts = array("q", [0]) * (len(self._entries) + 1)
+            self._ghosts[hash(key) % len(self._ghosts)] = hash(key)
+
+    def _keep_or_evict(self, entry: Entry) -> bool:
         if entry.uses:
             entry.uses = min(entry.uses, _MAX_USES) - 1
-            self._main.append(key)
-            return
-        self._evict(entry)
-        if len(self._ghosts) * 2 > len(self._entries):
-            self._older_ghosts, self._ghosts = self._ghosts, {}
-        self._ghosts[hash(key)] = None
-
-    def _advance_main(self) -> None:
-        key = self._main.popleft()
-        entry = self._entries[key]
-        if entry.uses:
-            entry.uses = min(entry.uses, _MAX_USES) - 1
-            self._main.append(key)
-        else:
-            self._evict(entry)
-
-    def _evict(self, entry: Entry) -> None:
+            self._main.append(entry.key)
+            return True
         del self._entries[entry.key]
         self.size -= weight(entry)
         self.evictions += 1
+        return False

@@ -4,7 +4,7 @@ import pytest
 
 from proxy.fleet import store
 from proxy.fleet.formats import decode_entry
-from tests.support.fleets import from_redis, reaches, several, sharing, stored, timed
+from tests.support.fleets import from_redis, reaches, several, stored, timed
 from tests.support.origin import Say, cacheable
 from tests.support.routes import product
 from tests.support.wire import until
@@ -104,21 +104,20 @@ async def test_a_holder_does_not_release_its_successors_lease(fleet, origin, red
     assert admin.hget(lease, "owner") == b"successor"
 
 
-async def test_a_pod_does_not_wait_for_a_lease_that_it_left_behind(relayed, origin, redis_server, no_polling):
-    pod, admin = await relayed(product()), redis_server.client
+async def test_a_pod_does_not_wait_for_a_lease_that_it_left_behind(fleet, origin, redis_server):
+    pod, admin = await fleet(product()), redis_server.client
     release = origin.hold()
     request = pod.start_get("/products/1")
     await origin.saw(1)
-    origin.handler = lambda request: Say("again")
-    pod.relay.cut()
-    await reaches([pod], "redis_up", 0)
-    admin.persist(lease_of(redis_server))
+    lease = lease_of(redis_server)
+    fields = admin.hgetall(lease)
     release.set()
     await request
+    admin.delete(*await stored(redis_server))
+    admin.hset(lease, mapping=fields)  # as if the release had never arrived
     pod.core.memory.shrink(0)
-    pod.relay.heal()
-    await sharing(origin, pod, await relayed(product()))
-    assert (await pod.get("/products/1")).text == "again"
+    assert (await pod.get("/products/1")).text == "2"
+    assert await pod.metric("leases_total", result="waited") == 0
 
 
 async def test_nobody_waits_for_a_fetch_that_began_before_a_purge(fleet, origin, redis_server):

@@ -446,12 +446,19 @@ class TestRanges:
             "bytes=5-2",
             "bytes=-",
             "bytes=a-",
-            "items=0-1",
             f"bytes=0-{'9' * 5000}",
         ):
             reply = await cache.get({"Range": wanted})
             assert (reply.status, reply.text) == (200, DIGITS), wanted
         assert (await cache.pod.request("HEAD", cache.path, {"Range": "bytes=0-1"})).status == 200
+
+    async def test_14_1_a_range_in_another_unit_is_the_origins_to_answer(self, cache, origin):
+        cache = await cache()
+        await cache.fill([FRESH])
+        origin.handler = lambda asked: cacheable(asked.get("Range"))
+        for wanted in ("items=25-49", "25-49", "50-74"):
+            assert (await cache.get({"Range": wanted})).text == wanted
+        assert (await cache.get()).text == DIGITS
 
     async def test_14_3_an_origin_can_refuse_ranges(self, cache):
         cache = await cache()
@@ -575,6 +582,8 @@ class TestCacheStatus:
         assert (miss["fwd"], "stored" in miss) == ("uri-miss", True)
         assert "stored" not in self.parameters(await cache.fill(control("no-store")))
         assert self.parameters(await cache.pod.request("POST", "/a", body=""))["fwd"] == "method"
+        tailored = await cache.fill([FRESH], asking={"Range": "bytes=0-1"})
+        assert (tailored.status, self.parameters(tailored)["fwd-status"]) == (206, "200")
         validated = self.parameters(await cache.revalidate([("ETag", '"a"')], []))
         assert (validated["fwd"], validated["fwd-status"]) == ("stale", "304")
 
@@ -602,6 +611,20 @@ async def test_a_stored_response_without_a_date_gets_the_time_it_arrived(cache, 
     after = clock()
     clock.advance(300)
     assert before <= parsedate_to_datetime((await cache.get()).get("Date")).timestamp() <= after
+
+
+async def test_a_forwarded_response_without_a_date_gets_one_too(cache):
+    """RFC 9110 section 6.6.1."""
+    assert len((await (await cache()).fill(control("no-store"))).all("Date")) == 1
+
+
+async def test_a_transfer_coding_that_was_not_asked_for_is_a_failure(start, origin):
+    """RFC 9111 section 3.1 drops the field, which would leave the coded bytes to pass for the body."""
+    pod = await start(everything())
+    origin.handler = lambda _: (
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n1\r\na\r\n0\r\n\r\n"
+    )
+    assert (await pod.get("/a")).status == 502
 
 
 async def test_a_result_in_a_coding_that_cannot_be_undone_is_neither_stored_nor_a_failure(start, origin):

@@ -112,7 +112,8 @@ def freshened(entry: Entry, update: Fields) -> Fields:
     if b"vary" in headers:
         # The body was chosen by what the 200 named. Express and Django name less in a 304, which has no body.
         named = headers.tokens(b"vary")
-        update += [(b"Vary", name) for name in Headers(stored).tokens(b"vary") if name not in named]
+        if lost := [name for name in Headers(stored).tokens(b"vary") if name not in named]:
+            update = [*without(update, frozenset([b"vary"])), (b"Vary", b", ".join(named + lost))]
     replaced = frozenset([b"date", *(name.lower() for name, _ in update)])
     return [*without(stored, replaced), *update]
 

@@ -65,7 +65,7 @@ def test_edited_seeds_pass_their_check(name, data):
     st.lists(
         st.tuples(
             edited(hit_lane.REQUESTS, [hit_lane.CUT], most=1),
-            st.sampled_from([hit_lane.CUT, hit_lane.RELEASE, b""]),
+            st.sampled_from([hit_lane.CUT, b"", *hit_lane.MARKS]),
         ),
         min_size=2,
         max_size=8,

@@ -23,6 +23,7 @@ flags = {
     "dict": dictionary,
     "artifact_prefix": f"{directory}/",
     "max_len": 4096,
+    "len_control": 20,
     "timeout": 60,
     "print_final_stats": 1,
 }

@@ -1,8 +1,11 @@
 """Any byte stream, split anywhere, gets the same responses with and without the hit lane, and the origin sees
 the same requests.
 
-The input is what one client sends. It is split at each CUT and each RELEASE. The origin holds its answers to
-`/slow` until the next RELEASE or the end, so that later requests arrive while one is pending.
+The input is what one client sends. Four control bytes are not sent, but split it and say what happens there.
+The origin holds its answers to `/slow` until RELEASE, so that later requests arrive while one is pending.
+
+While the lane itself waits for the origin, it sets further bytes aside. That has to be just as if they had
+arrived after the answer, so that is when the other proxy is sent them.
 """
 
 import asyncio
@@ -21,7 +24,7 @@ from tests.support.pods import InProcess
 from tests.support.routes import everything, product
 from tests.support.wire import request_bytes
 
-CUT, RELEASE = b"\x1e", b"\x1f"
+EXPIRE, HALF_CLOSE, CUT, RELEASE = MARKS = (b"\x1c", b"\x1d", b"\x1e", b"\x1f")
 
 
 def _get(target, **headers):
@@ -49,35 +52,15 @@ REQUESTS = [
     + b"%x\r\n%b\r\n0\r\n\r\n" % (len(HOT), CUT + HOT + CUT),
     b"GET /hot HTTP/1.0\r\nHost: shop.test\r\nConnection: keep-alive\r\n\r\n",
 ]
-SEEDS = [CUT.join([request, request, HOT]) for request in REQUESTS]
+SEEDS = [
+    *(CUT.join([request, request, HOT]) for request in REQUESTS),
+    *(CUT.join([request_bytes("HEAD", "/slow"), request, HOT]) for request in REQUESTS[:3]),
+    *(request + EXPIRE + request + CUT + request + HALF_CLOSE for request in REQUESTS[:3]),
+]
 WORDS = [
-    *(
-        CUT,
-        RELEASE,
-        HOT,
-        CUT + HOT + CUT,
-        b"\r\n",
-        b"\n",
-        b"\r",
-        b" ",
-        b"\t",
-        b":",
-        b"#",
-        b"%",
-        b"\0",
-        b"\xe9",
-    ),
-    *(
-        b"HTTP/1.0",
-        b"HTTP/2.0",
-        b"HEAD",
-        b"CONNECT",
-        b"/slow",
-        b"/hot",
-        b"close",
-        b"keep-alive",
-        b"0\r\n\r\n",
-    ),
+    *(*MARKS, HOT, CUT + HOT + CUT, b"0\r\n\r\n"),
+    *(b"\r\n", b"\n", b"\r", b" ", b"\t", b":", b"#", b"%", b"\0", b"\xe9"),
+    *b"HTTP/1.0 HTTP/2.0 HEAD CONNECT /slow /hot close keep-alive".split(),
     *(
         b"%b\r\n" % line
         for line in (
@@ -154,10 +137,13 @@ class Rig:
         self.loop.run_until_complete(self.loop.stillness())
 
     def compare(self, stream):
-        self.now += 3600  # so that nothing is left from the last input
+        began = self.now + 3600  # so that nothing is left from the last input
+        steps, set_aside = re.split(b"([%b])" % b"".join(MARKS), stream), set()
         logging.getLogger().addHandler(self.errors)
         try:
-            lane, general = (self.loop.run_until_complete(self._play(pod, stream)) for pod in self.pods)
+            lane, general = (
+                self.loop.run_until_complete(self._play(pod, steps, set_aside, began)) for pod in self.pods
+            )
         finally:
             logging.getLogger().removeHandler(self.errors)
         errors, self.errors.seen = self.errors.seen, []
@@ -177,16 +163,17 @@ class Rig:
         # The loop dials nothing, so the origin's address is never used.
         settings = {
             "origin": {"url": "http://127.0.0.1:1"},
-            "routes": [product(), everything()],
+            "routes": [product(stale_while_revalidate=600), everything()],
             "hit_lane": lane,
         }
         return await InProcess(Path(self._directory.name, f"{lane}.yaml"), settings).start(lambda: self.now)
 
-    async def _play(self, pod, stream):
+    async def _play(self, pod, steps, set_aside, began):
+        self.now = began
         pod.core.memory.shrink(0)
         self.origin.requests.clear()
-        await self._converse(pod, HOT)
-        responses, closed_by_proxy = await self._converse(pod, stream)
+        await self._converse(pod, [HOT], set())
+        responses, closed_by_proxy = await self._converse(pod, steps, set_aside)
         assert not pod.app.port.connections and not pod.core.guard.limiter.in_flight
         return {
             "responses": responses,
@@ -194,16 +181,30 @@ class Rig:
             "requests at the origin": [(seen.line, seen.fields, seen.body) for seen in self.origin.requests],
         }
 
-    async def _converse(self, pod, stream):
+    async def _converse(self, pod, steps, set_aside):
+        """`set_aside` gathers the steps whose bytes reached a waiting lane."""
         loop, (ours, theirs) = self.loop, socket.socketpair()
         await loop.connect_accepted_socket(lambda: Connection(pod.app.port), theirs)
         transport, client = await loop.connect_accepted_socket(_Client, ours)
-        for piece in re.split(b"(%b|%b)" % (CUT, RELEASE), stream):
+        for number, piece in enumerate(steps):
             if piece == RELEASE:
                 await self._release()
-            elif piece not in (CUT, b"") and not client.closed:
-                transport.write(piece)
+            elif piece == EXPIRE:
+                self.now += 61
+            elif piece == HALF_CLOSE:
+                transport.write_eof()
                 await loop.stillness()
+                break
+            elif piece not in (CUT, b""):
+                if number in set_aside:
+                    await self._release()
+                lane_waits = bool(pod.app.port.lane_tasks)
+                if not client.closed:
+                    transport.write(piece)
+                    await loop.stillness()
+                if lane_waits:
+                    set_aside.add(number)
+                    await self._release()
         while self.origin.in_flight:
             await self._release()
         closed_by_proxy = client.closed

@@ -8,13 +8,10 @@ from proxy.config.routes import PARAMETER
 
 T = TypeVar("T")
 
-_DOTS_AS_SLASHES = bytes.maketrans(b".", b"/")
-
-
-def needs_care(path: bytes) -> bool:
-    """Whether it may hold what origins differ on: escapes, parameters, backslashes, // or dot segments."""
-    reduced = path.translate(_DOTS_AS_SLASHES, b"%;\\")
-    return len(reduced) < len(path) or reduced.find(b"//") >= 0
+# Origins differ on these bytes and on these segments.
+_DOUBTFUL_BYTES = b"%;\\"
+_DOUBTFUL_SEGMENTS = (b"", b".", b"..")
+_LOWER_CASE = bytes(range(256)).lower()
 
 
 def split(path: bytes) -> list[bytes]:
@@ -35,7 +32,7 @@ def lenient_reading(path: bytes) -> list[bytes]:
         segment = segment.partition(b";")[0]
         if segment == b"..":
             del segments[-1:]
-        elif segment not in (b"", b"."):
+        elif segment not in _DOUBTFUL_SEGMENTS:
             segments.append(segment)
     return segments
 
@@ -66,9 +63,11 @@ class Pattern:
 
 
 class _State(Generic[T]):
-    __slots__ = ("by_literal", "otherwise", "value")
+    __slots__ = ("by_literal", "by_plain", "otherwise", "value")
 
     by_literal: dict[bytes, "_State[T]"]
+    by_plain: dict[bytes, "_State[T] | None"]
+    """The same, but with None for the doubtful segments."""
     otherwise: "_State[T]"
     value: T
 
@@ -90,6 +89,23 @@ class Matcher(Generic[T]):
         for segment in segments:
             state = state.by_literal.get(segment.lower(), state.otherwise)
         return state.value
+
+    def find_plain(self, path: bytes) -> tuple[T, list[bytes]] | None:
+        """The value and the segments, unless the path may have more than one reading."""
+        lowered = path.translate(_LOWER_CASE, _DOUBTFUL_BYTES)
+        segments = lowered.split(b"/")
+        if segments.pop(0) or not segments:
+            return None
+        if not segments[-1]:
+            del segments[-1]
+        state = self._start
+        for segment in segments:
+            if (following := state.by_plain.get(segment, state.otherwise)) is None:
+                return None
+            state = following
+        if lowered == path:
+            return state.value, segments
+        return (state.value, split(path)) if len(lowered) == len(path) else None
 
     def _state(self, depth: int, alive: tuple[int, ...]) -> _State[T]:
         depth = min(depth, self._deepest + 1)
@@ -113,4 +129,5 @@ class Matcher(Generic[T]):
             for literal, indexes in onward.items()
             if literal is not None
         }
+        state.by_plain = {**state.by_literal, **dict.fromkeys(_DOUBTFUL_SEGMENTS)}
         return state

@@ -5,12 +5,11 @@ from urllib.parse import unquote_to_bytes
 from msgspec import Struct
 
 from proxy.model import Request, Response
-from proxy.rules import paths
 from proxy.rules.keys import Profile
 from proxy.rules.routes import Route, Router
 
 
-class Read(Struct):
+class Read(Struct, gc=False):
     request: Request
     route: Route
     segments: list[bytes]
@@ -32,40 +31,33 @@ class Read(Struct):
 
 
 def classify(router: Router, request: Request) -> Read:
-    path, _, query = request.target.partition(b"?")
+    target = request.target
+    path, _, query = target.partition(b"?")
     bypass, batch = "", False
-    if paths.needs_care(path):
-        (route, segments), *others = router.readings(path)
-        # Where the readings disagree, a laxer route's rules or another resource's invalidations could apply.
-        if any(other is not route or route.id_segments or len(s) != len(segments) for other, s in others):
-            bypass = "ambiguous-path"
+    if found := router.find_plain(path):
+        route, segments = found
     else:
-        segments = paths.split(path)
-        route = router.find(segments)
+        route, segments, bypass = _doubtful_reading(router, path)
     if query and router.batches and (batch_route := _batch_route(router, path, query)):
         route, batch = batch_route, True
-
-    profile = route.keyer.profile(request)
-    target = request.target
     id = refusal = None
     if route.id_segments and route.canonical_id and not batch:
         id = route.canonical_id(b"/".join(segments[route.id_segments]))
-        refusal = route.invalid_id if id is None else None
-    read = Read(
-        request,
-        route,
-        segments,
-        target,
-        profile,
-        target + profile.selector,
-        bypass or profile.bypass,
-        id,
-        refusal,
-        batch,
-    )
-    if route.reads_query:
+        if id is None:
+            refusal = route.invalid_id
+    profile = route.keyer.profile(request)
+    key, bypass = target + profile.selector, bypass or profile.bypass
+    read = Read(request, route, segments, target, profile, key, bypass, id, refusal, batch)
+    if route.reads_query and (query or route.id_query):
         _apply_query_rules(read, path, query, batch)
     return read
+
+
+def _doubtful_reading(router: Router, path: bytes) -> tuple[Route, list[bytes], str]:
+    """Where the readings disagree, a laxer route's rules or another resource's invalidations could apply."""
+    (route, segments), *others = router.readings(path)
+    differ = any(other is not route or route.id_segments or len(s) != len(segments) for other, s in others)
+    return route, segments, "ambiguous-path" if differ else ""
 
 
 def decode_query(text: bytes) -> bytes:

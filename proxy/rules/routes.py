@@ -99,7 +99,8 @@ class Router:
         self.routes = [Route(route, settings, rank) for rank, route in enumerate(settings.routes)]
         rest = RouteSettings(name=UNMATCHED, path="/{path:path}", jitter=0)
         self.unmatched = Route(rest, settings, len(self.routes))
-        self.find = paths.Matcher([(route.pattern, route) for route in self.routes], self.unmatched).find
+        matcher = paths.Matcher([(route.pattern, route) for route in self.routes], self.unmatched)
+        self.find, self.find_plain = matcher.find, matcher.find_plain
         self.batches = {
             route.settings.batch.path.encode().lower().rstrip(b"/"): route
             for route in reversed(self.routes)

@@ -1,5 +1,5 @@
 # Any base with Python 3.11 to 3.13 and its venv module will do: --build-arg BASE=...
-ARG BASE=python:3.11.14-slim-bookworm
+ARG BASE=python:3.13.9-slim-bookworm
 
 FROM ${BASE} AS build
 WORKDIR /src

@@ -186,7 +186,7 @@ class App:
                 self._upkeep.spawn(self._warmer.note_hot())
 
     def _reload_if_changed(self) -> None:
-        """A ConfigMap changes by a swap of links, so the content is compared. It must hold still for a second."""
+        """A ConfigMap changes by a swap of links, so this compares content, once it has held still."""
         try:
             content = self._sources.read()
         except ConfigError:

@@ -21,7 +21,7 @@ class Breaker:
         """Whether a call may go ahead. If the breaker is open, it is the probe and must end in `probed`."""
         if self._probe_at is None:
             return True
-        # A URL that has failed lately waits longer, which gives a healthy one the chance to close the breaker.
+        # A URL that has failed lately waits longer, so that a healthy one can close the breaker.
         if self._probing or now < self._probe_at + self._suspects.get(url, 0) * self.cooldown / _MAX_PENALTY:
             return False
         self._probing = True

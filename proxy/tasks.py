@@ -52,7 +52,7 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
 
 
 class Batcher(Generic[Item, T]):
-    """Gathers what is submitted in one turn of the loop into one call of `run`, which gives a result per item."""
+    """Gathers one loop turn's submissions into one call of `run`, which gives a result for each."""
 
     def __init__(
         self, run: Callable[[list[Item]], Awaitable[Sequence[T]]], tasks: Tasks, at_once: int = 4

@@ -17,7 +17,7 @@ def pytest_asyncio_loop_factories(config, item):
 
 
 def pytest_collection_modifyitems(config, items):
-    """pytest-timeout's signal can be swallowed by a running loop, so coroutines get a deadline of their own."""
+    """pytest-timeout's signal can be swallowed by a running loop, so coroutines get their own deadline."""
     default = config.getoption("timeout") or config.getini("timeout")
     for item in items:
         if inspect.iscoroutinefunction(item.obj):
@@ -55,7 +55,7 @@ def redis_server(tmp_path):
 
 @pytest.fixture
 async def pods(origin, clock, tmp_path, caplog):
-    """Starts a proxy in front of `origin`: `await pods(route, ..., **settings)`, as a process if `process=True`.
+    """`await pods(route, ..., **settings)` starts a proxy for `origin`, as a process if `process=True`.
 
     Set `pods.settings` for what every proxy of a test shares.
     """

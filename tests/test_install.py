@@ -12,7 +12,8 @@ from tests.support.redis_servers import free_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 ROOT = Path(__file__).parent.parent
-NGINX = "daemon off; master_process off; pid nginx.pid; events {} http { access_log off; server { listen 127.0.0.1:%d; root .; } }"
+NGINX = """daemon off; master_process off; pid nginx.pid; events {}
+http { access_log off; server { listen 127.0.0.1:%d; root .; } }"""
 
 
 def run(*command):

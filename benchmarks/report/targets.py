@@ -40,8 +40,10 @@ def _faster(title: str, row: str, peer: str, bound: float) -> Target:
     return Target(said, lambda results: 1 / _over(row, peer)(results), bound, at_least=True)
 
 
-def _zipf(results: Results) -> float:
-    return max(_over("zipf-8", peer, "origin")(results) for peer in (NGINX, VARNISH))
+def _over_best_peer(row: str, measure: str = "origin") -> Formula:
+    return lambda results: (
+        results[row][SEAWALL][measure] / min(results[row][peer]["origin"] for peer in (NGINX, VARNISH))
+    )
 
 
 TARGETS = (
@@ -68,7 +70,9 @@ TARGETS = (
     Target("800 at once for a cold key, 8 pods", _ours("breakdown-8", "origin"), 1, unit="fetch"),
     Target("20,000 absent ids, 4 pods", _ours("penetration-4", "origin"), 40, unit="fetches"),
     Target("Avalanche, 4 pods: the worst second", _ours("avalanche-4", "origin"), 200, unit="fetches"),
-    Target("Zipf, 8 replicas: origin load against the best peer", _zipf, 0.25),
+    Target("Zipf, 8 replicas: origin load against the best peer", _over_best_peer("zipf-8"), 0.25),
+    Target("The same for a perfect shared cache, as a bound", _over_best_peer("zipf-8", "least"), 0.25),
+    Target("The same for Seawall with a tenth of the products", _over_best_peer("zipf-dense-8"), 0.25),
     Target("Waiters on other pods: p99 after the first answer", _ours("waiters", "p99_ms"), 10, unit="ms"),
     Target("Invalidation on every pod: p99", _ours("invalidation", "p99_ms"), 50, unit="ms"),
 )

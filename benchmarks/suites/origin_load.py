@@ -63,9 +63,9 @@ async def _cold_start(cluster: Cluster) -> Measures:
     return {"origin": len(await _read_times(cluster)), "requests": sent}
 
 
-async def _zipf(cluster: Cluster) -> Measures:
+async def _zipf(cluster: Cluster, products: int = workload.PRODUCTS) -> Measures:
     lifetime = workload.TTL * workload.PER_SECOND
-    trace = workload.operations(2 * lifetime, len(cluster.ports))
+    trace = workload.operations(2 * lifetime, len(cluster.ports), products)
     acknowledged: Counter[int] = Counter()
     old_values, warm_since = 0, 0.0
 
@@ -86,7 +86,8 @@ async def _zipf(cluster: Cluster) -> Measures:
     async with clients(cluster.ports) as targets:
         await paced(len(trace), workload.PER_SECOND, act)
     fetches = len(await _read_times(cluster, warm_since))
-    return {"origin": fetches, "requests": lifetime, "old_values": old_values}
+    least = workload.least_fetches(trace, lifetime)
+    return {"origin": fetches, "requests": lifetime, "old_values": old_values, "least": least}
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,14 @@ SCENARIOS = (
         "zipf",
         f"Zipf: {workload.TTL * workload.PER_SECOND:,} requests",
         _zipf,
+        Behaviour(3072, 0.005),
+        ttl=workload.TTL,
+        memory=6 * MIB,
+    ),
+    Scenario(
+        "zipf-dense",
+        "Zipf, a tenth of the products",
+        partial(_zipf, products=workload.PRODUCTS // 10),
         Behaviour(3072, 0.005),
         ttl=workload.TTL,
         memory=6 * MIB,

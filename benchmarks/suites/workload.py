@@ -33,3 +33,16 @@ def operations(
         kind, replica = chance.random(), int(chance.random() * replicas)
         trace.append(Operation(next(crawler) if kind > 1 - scans else product, kind < writes, replica))
     return trace
+
+
+def least_fetches(trace: list[Operation], lifetime: int) -> int:
+    """What one unbounded cache fetches after the first `lifetime` operations, if entries last that long."""
+    fetched_at: dict[int, int] = {}
+    fetches = 0
+    for number, (product, writes, _) in enumerate(trace):
+        if writes:
+            fetched_at.pop(product, None)
+        elif number >= fetched_at.get(product, -lifetime) + lifetime:
+            fetched_at[product] = number
+            fetches += number >= lifetime
+    return fetches

@@ -23,13 +23,15 @@ def command(sources: Sources, replicas: int) -> None:
         if (earlier := router.covering(route)) is not None:
             click.echo(f"Warning: route '{route.name}' never matches, because '{earlier.name}' comes first.")
     rate = f" and {origin.max_rate * replicas:g} a second" if origin.max_rate else ""
-    click.echo(
-        f"{replicas} pod(s) send the origin at most {origin.max_concurrency * replicas} limited requests at once{rate}."
-    )
+    at_once = origin.max_concurrency * replicas
+    click.echo(f"{replicas} pod(s) send the origin at most {at_once} limited requests at once{rate}.")
     for route in router.gated:
         assert not isinstance(route.settings.gate, str | None)
         verified = route.settings.gate.verify_rate * replicas
         click.echo(f"Gate '{route.name}' checks at most {verified:g} unknown ids a second there.")
+        source = route.settings.gate.ids
+        if route.settings.gate.complete and source and not source.startswith(("http://", "https://")):
+            click.echo(f"Warning: if all pods restart, '{route.name}' denies any id that its file lacks.")
     click.echo("Writes are not limited.")
     if replicas > 1 and settings.redis is None:
         click.echo("Warning: without redis, a write or purge reaches only the pod that it passes through.")

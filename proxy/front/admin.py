@@ -7,11 +7,11 @@ import ipaddress
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 from aiohttp import web
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import Metric, ProcessCollector
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError
 
@@ -64,6 +64,13 @@ class _Switch(Section):
     enabled: StrictBool
 
 
+class _Family(NamedTuple):
+    family: Metric
+
+    def collect(self) -> list[Metric]:
+        return [self.family]
+
+
 class _Refused(Exception):
     def __init__(self, status: int, detail: str) -> None:
         self.status, self.detail = status, detail
@@ -72,9 +79,7 @@ class _Refused(Exception):
 class Admin:
     def __init__(self, core: Core, warmer: Warmer, why_not_ready: Callable[[], str]) -> None:
         self._core, self._warmer, self._why_not_ready = core, warmer, why_not_ready
-        self._registry = CollectorRegistry()
-        self._registry.register(core.metrics)
-        ProcessCollector(registry=self._registry)
+        self._process = ProcessCollector(registry=None)
         self.app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY)
         self.app.add_routes(
             [
@@ -134,9 +139,11 @@ class Admin:
             raise _Refused(403, "Without admin.token, this call is only for programs that ask for localhost.")
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        )
+        parts = []
+        for family in [*self._core.metrics.collect(), *self._process.collect()]:
+            parts.append(generate_latest(_Family(family)))
+            await asyncio.sleep(0)  # with hundreds of routes, writing them all takes tens of milliseconds
+        return web.Response(body=b"".join(parts), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _healthz(self, request: web.Request) -> web.Response:
         return web.Response(text="ok\n")

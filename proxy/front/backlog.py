@@ -54,7 +54,7 @@ class Backlog:
                 self.size -= size
 
     def sweep(self, stall_timeout: float) -> None:
-        """Over budget, clients that have stopped reading go first. Those that still read go only at twice it."""
+        """Over budget, clients that have stopped reading go. Those that still read go only at twice it."""
         now = self._clock()
         for connection, hold in list(self._holds.items()):
             unsent = connection.transport.get_write_buffer_size()

@@ -71,7 +71,7 @@ class Ledger:
             self._forget_older_marks()
 
     def review(self, entry: Entry, now: float, strict: bool) -> bool:
-        """Whether the entry may still be used. Brings its stamp and, after a soft purge, its expiry up to date."""
+        """Whether the entry may still be used. Updates its stamp and, after a soft purge, its expiry."""
         if entry.stamp == self.settled:
             return True
         if self.last_change(entry.labels, hard_only=True) > entry.stamp:
@@ -112,7 +112,7 @@ class Ledger:
         return until
 
     def doubt(self, since: float, now: float) -> None:
-        """Invalidations may have been missed. Shared entries are dropped, and local ones replaced gradually."""
+        """Invalidations may have been missed. Shared entries end now, and local ones gradually."""
         while self._doubts and self._doubts[0].noticed + self.trust_for < now:
             self._floor = max(self._floor, self._doubts.pop(0).position)
         self._doubts.append(_Doubt(self.position, since, now))

@@ -50,7 +50,7 @@ class Memory:
         # Each key is in exactly one queue. An entry is only ever replaced, never removed out of turn.
         self._small, self._large = _Probation(), _Probation()
         self._main: deque[bytes] = deque()
-        # Hashes of keys that left probation unread. Each overwrites an older one, so about a cacheful is kept.
+        # Hashes of keys that left probation unread. Each overwrites an older one; about a cacheful stays.
         self._ghosts = array("q", [0])
 
     def __len__(self) -> int:

@@ -19,7 +19,7 @@ from proxy.origin.exchange import BROKEN, Exchange, OriginError
 from proxy.rules.fields import HOP_BY_HOP, format_fields
 from proxy.rules.writes import SAFE_METHODS
 
-# Below the shortest common idle limit of servers (gunicorn's 2 s), so a write seldom meets a closing connection.
+# Below common servers' idle limits (gunicorn's is 2 s), so a write seldom meets a closing connection.
 KEEP_ALIVE = 1.5
 
 

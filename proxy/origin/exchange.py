@@ -124,7 +124,7 @@ class Exchange:
             raise OriginError("http_response_incomplete") from error
 
     async def read_whole(self, fits: Callable[[int], bool], patience: float | None = None) -> bytes | None:
-        """The body, unless it grows to a size that `fits` refuses or takes too long. Then `read` has it all."""
+        """The body, unless `fits` refuses its size or it takes too long. Then `read` has it all."""
         pieces, size = [], 0
         try:
             if self.is_complete and not self._unread:

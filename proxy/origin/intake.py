@@ -1,6 +1,6 @@
 """Reads from the origin in small pieces.
 
-The loop reads 256 KiB at a time, which aiohttp would hold for every response that is waiting for its client or
+The loop reads 256 KiB at a time, which aiohttp would hold for every response that waits for its client or
 for room in the budget.
 """
 

@@ -61,7 +61,7 @@ class Targets:
         return self._start + self._separator.join(map(_quote, ids))
 
     def item(self, id: bytes | None) -> Read:
-        """One id of the batch, or with None its bare shape. The mark keeps its key apart from any that a client can ask for."""
+        """One id of the batch, or with None its bare shape. No client can ask for a key with the mark."""
         read = self._read
         target = b"%b%b#item" % (self._start, _quote(id or b""))
         key = target + read.profile.selector

@@ -37,7 +37,7 @@ HARMLESS = {
     ),
     "Linkerd": "l5d-dst-canonical l5d-dst-override l5d-orig-proto l5d-reqid l5d-ctx-*",
     "AWS": "x-amzn-trace-id x-amzn-requestid x-amz-cf-id cloudfront-viewer-address",
-    "Cloudflare": "cf-ray cf-connecting-ip cf-connecting-ipv6 cf-pseudo-ipv4 cf-request-id cf-ew-via cf-worker",
+    "Cloudflare": "cf-ray cf-connecting-ip cf-connecting-ipv6 cf-pseudo-ipv4 cf-request-id cf-ew-via",
 }
 
 _CREDENTIAL = re.compile(rb"cookie\Z|key|token|auth|session")

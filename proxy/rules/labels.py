@@ -99,7 +99,7 @@ def of_read(read: Read) -> list[int]:
 
 
 def groups(value: bytes) -> list[int]:
-    """The tags in a list of strings (RFC 9875). Unquoted ones count too: a missed purge is the worse error."""
+    """The tags in a list of strings (RFC 9875). Unquoted ones count too: a missed purge is worse."""
     return [tag(_ESCAPE.sub(rb"\1", quoted) or bare) for quoted, bare in _QUOTED.findall(value)]
 
 

@@ -1,4 +1,4 @@
-"""A batch of ids: each goes the way of a single read, and the answers are put together in the origin's shape."""
+"""A batch of ids: each goes the way of a single read, and the answers are joined in the origin's shape."""
 
 import asyncio
 from operator import attrgetter

@@ -50,7 +50,7 @@ async def ask(
     wants_body: Callable[[Exchange], bool] | None = None,
     most: int = 0,
 ) -> Answer:
-    """`call` has been entered, and is released here. `most` raises `max_entry` for this body. Raises OriginError."""
+    """Releases `call`, which has been entered. `most` lifts `max_entry`. Raises OriginError."""
     began, exchange = core.clock(), None
     try:
         exchange = await core.origin.send(route.name, request, target, fields)

@@ -62,7 +62,7 @@ class Warmer:
                     yield task.result()
 
     async def look_after(self, route: str, warm_list: WarmList) -> None:
-        """One pod at a time goes through the list, so the first fetches it and the others find it in Redis."""
+        """One pod at a time goes through the list, so the first fetches and the others read Redis."""
         settings, paths = warm_list
         await self._core.origin.reachable()  # a sidecar starts before its origin
         while (lease := await self._core.fleet.claim(f"warm:{route}")) is None:

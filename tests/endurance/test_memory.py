@@ -103,9 +103,7 @@ async def test_resident_memory_is_bounded(pods, origin):
     reader = asyncio.create_task(read_hot())
     for load in (unique_urls, large_fills, huge_transfers, slow_clients):
         await load(pod, origin)
-        print(
-            f"{load.__name__}: {memory_mib(pod):.0f} MiB, peak {memory_mib(pod, 'VmHWM'):.0f}, {next(hits)} hits"
-        )
+        print(f"{load.__name__}: peak {memory_mib(pod, 'VmHWM'):.0f} MiB so far, {next(hits)} hits")
         assert not reader.done(), reader.exception()
     reader.cancel()
     assert memory_mib(pod, "VmHWM") < 256

@@ -1,4 +1,4 @@
-"""Mixed traffic on two pods while the origin, the clients and Redis misbehave. SOAK_SECONDS sets the length."""
+"""Mixed traffic on two pods while the origin, the clients and Redis misbehave, for SOAK_SECONDS."""
 
 import asyncio
 import gzip
@@ -184,8 +184,6 @@ async def test_soak(fleet, origin, redis_server):
     await until(lambda: not redis_server.client.keys("*:lease"))
     quarter = len(sizes) // 4
     middle, last = median(sizes[quarter : 2 * quarter]), median(sizes[3 * quarter :])
-    print(
-        f"{dict(tally)}, {shop.versions.total()} writes; {middle:.1f} MiB in the second quarter, {last:.1f} in the last"
-    )
+    print(f"{dict(tally)}, {shop.versions.total()} writes; {middle:.1f} MiB, later {last:.1f}")
     assert tally[200] > 0.8 * tally.total()
     assert last < 1.05 * middle

@@ -26,7 +26,7 @@ def cacheable(body=b"", control="max-age=60", status=200, **headers):
 
 
 class Origin:
-    """`handler` takes a request and gives a Say, raw bytes after which the connection closes, or None to close.
+    """`handler` takes a request and gives a Say, or raw bytes or None, after which the connection closes.
 
     By default each answer is the number of its request, so any two can be told apart. A handler that streams
     uses `request.writer`. With `reads_bodies` off, it reads the body itself from `request.reader`.
@@ -65,7 +65,7 @@ class Origin:
         return [request.target for request in self.requests]
 
     def hold(self):
-        """Answers to requests that arrive from now on are computed at once, but wait for the returned event."""
+        """Answers to later requests are computed at once, but wait for the returned event."""
         self._open = asyncio.Event()
         return self._open
 

@@ -18,6 +18,7 @@ from functools import cache
 from pathlib import Path
 
 from proxy.front.connection import Connection
+from proxy.front.limits import MAX_HEADERS
 from tests.fuzz.still_loop import StillLoop
 from tests.support.origin import Origin, Say, cacheable
 from tests.support.pods import InProcess
@@ -32,6 +33,7 @@ def _get(target, **headers):
 
 
 HOT = _get("/hot")
+_H2C_WITH_A_BODY = _get("/hot", Connection="Upgrade", Upgrade="h2c", Content_Length=len(HOT)) + CUT + HOT
 REQUESTS = [
     HOT,
     *map(_get, ["/slow", "/products/7", "/products/x", "/private", "/large", "/hot?a=1", "/x/../hot"]),
@@ -45,6 +47,16 @@ REQUESTS = [
     _get("/varies", Accept_Encoding="gzip", User_Agent="one"),
     _get("/varies", Accept_Encoding="gzip", User_Agent="two"),
     _get("http://shop.test/hot"),
+    _get("/hot#part"),
+    _get("/hot", X_Tenant="a \t"),
+    _get("/hot", Range="items=1-2"),
+    _get("/hot", Expect="100-continue"),
+    _get("/hot", Connection="Upgrade", Upgrade="websocket"),
+    request_bytes("GET", "/hot", [("X-Tenant", "a"), ("X-Tenant", "b")]),
+    _H2C_WITH_A_BODY,
+    request_bytes("GET", "/hot", {f"X-{number}": "a" for number in range(MAX_HEADERS - 2)}),
+    request_bytes("GET", "/hot", {f"X-{number}": "a" for number in range(MAX_HEADERS)}),
+    b"GET /hot HTTP/1.1\r\n\r\n",
     request_bytes("HEAD", "/hot"),
     request_bytes("DELETE", "/hot"),
     request_bytes("POST", "/upload", body=HOT).replace(HOT, CUT + HOT),
@@ -71,7 +83,7 @@ WORDS = [
         )
     ),
 ]
-FINDINGS = [_get("/hot", Connection="close") + CUT + HOT]
+FINDINGS = [_get("/hot", Connection="close") + CUT + HOT, _H2C_WITH_A_BODY]
 
 
 class _Errors(logging.Handler):
@@ -174,7 +186,13 @@ class Rig:
         self.origin.requests.clear()
         await self._converse(pod, [HOT], set())
         responses, closed_by_proxy = await self._converse(pod, steps, set_aside)
-        assert not pod.app.port.connections and not pod.core.guard.limiter.in_flight
+        if pod.app.port.connections:  # an unfinished body may hold one until its deadline
+            await self.loop.pass_time(pod.core.settings.limits.stall_timeout + 1)
+        leaked = list(pod.app.port.connections)
+        for connection in leaked:
+            connection.transport.abort()  # or every later input would be blamed for it
+        assert not leaked, "a connection outlived its client"
+        assert not pod.core.guard.limiter.in_flight
         return {
             "responses": responses,
             "closed by the proxy": closed_by_proxy,

@@ -37,6 +37,10 @@ class StillLoop(asyncio.SelectorEventLoop):
         self._waiter = self.create_future()
         await self._waiter
 
+    async def pass_time(self, seconds):
+        self._now += seconds
+        await self.stillness()
+
     async def sock_connect(self, sock, address):
         """Dials nothing: `create_connection` replaces the socket."""
 

@@ -137,6 +137,20 @@ async def test_ignored_credentials_cookies_and_headers_never_reach_the_origin(st
     assert origin.requests[2].get("Cookie") == "_ga=1; session=2"
 
 
+@pytest.mark.parametrize("handling", ["bypass", "partition"])
+async def test_a_session_cookie_counts_after_any_number_of_ignored_ones(start, handling):
+    pod = await start(everything(ignore_cookies=["_ga"], credentials=handling))
+    cookies = ("_ga=1", "_ga=2; s=ann", "_ga=3", "_ga=2; s=bob", "_ga=4; s=ann")
+    expected = "12132" if handling == "partition" else "12134"
+    assert await answers(pod, *({"Cookie": cookie} for cookie in cookies)) == expected
+
+
+@pytest.mark.parametrize("name", ["Cookie", "X-Api-Key", "X-Tenant", "X-Forwarded-For"])
+async def test_vary_tells_users_apart_on_a_route_without_ttl(start, origin, name):
+    origin.handler = lambda request: cacheable(str(request.number), Vary=f"Accept-Encoding, {name}")
+    assert await answers(await start(), *({name: value} for value in "abab")) == "1212"
+
+
 @pytest.mark.parametrize("source", REAL_HEADERS)
 async def test_real_header_sets_share_one_entry(start, source):
     sets = [{name: value.replace("{n}", n) for name, value in REAL_HEADERS[source].items()} for n in "123"]

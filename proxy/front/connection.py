@@ -93,7 +93,8 @@ class Connection(asyncio.Protocol):
         except HttpParserUpgrade as upgrade:
             # HTTP goes on after an upgrade that is declined, such as h2c, but httptools skips its body.
             names = {name.lower() for name in headers}
-            self.must_close |= upgrade.args[0] < len(data) or bool(names & limits.BODY_OR_WEBSOCKET)
+            if upgrade.args[0] < len(data) or names & limits.BODY_OR_WEBSOCKET:
+                self.must_close, self._feed = True, len  # it has lost its place
         except HttpParserError:
             # aiohttp has the last word on these bytes. Until it speaks, they count as a head.
             self.must_close = True

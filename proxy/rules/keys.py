@@ -16,6 +16,7 @@ DIGEST_SIZE = 16
 MAX_HEADERS = 128
 _MEMO_ENTRIES = 2048
 _MEMO_ENTRY_BYTES = 2048
+_MEMO_VARIANTS = 4
 
 _FRAMING = frozenset(b"transfer-encoding upgrade expect proxy-connection sec-websocket-key1".split())
 _BYPASSING = known.ORIGIN_PRECONDITIONS | known.METHOD_OVERRIDES
@@ -54,6 +55,10 @@ class Profile(Struct, frozen=True):
     closes: bool
     places: dict[bytes, tuple[int, ...]]
     """Where, among the request's values, each header is that is not ignored."""
+    unseen: frozenset[bytes]
+    """Headers whose values may differ between requests with this profile."""
+    variants: dict[tuple[bytes, ...], bytes]
+    """Remembers `Keyer.variant` where none of those matter."""
 
 
 class _Shape(Struct):
@@ -61,6 +66,10 @@ class _Shape(Struct):
 
     pick: Callable[[tuple[bytes, ...]], object]
     places: dict[bytes, tuple[int, ...]]
+    keyed: list[bytes]
+    credentials: list[bytes]
+    unseen: frozenset[bytes]
+    sifts_cookies: bool
     profiles: dict[object, Profile]
 
 
@@ -76,9 +85,12 @@ class Keyer:
         """Remembered by the values that matter, so a fresh request id in each request costs nothing."""
         shape = self._shapes.get(request.names) or self._shape(request.names)
         picked = shape.pick(request.values)
+        if shape.sifts_cookies:
+            kept = self._value(request, shape.places, b"cookie")
+            picked = picked, kept if self._policy.credentials == "partition" else kept is None
         profile = shape.profiles.get(picked)
         if profile is None:
-            profile = self._profile(request, shape.places)
+            profile = self._profile(request, shape)
             if len(repr(picked)) <= _MEMO_ENTRY_BYTES:
                 shape.profiles[picked] = profile
                 self._grow(1)
@@ -86,6 +98,8 @@ class Keyer:
 
     def variant(self, request: Request, profile: Profile, vary: tuple[bytes, ...]) -> bytes:
         """What selects among responses that name `vary` (RFC 9111 section 4.1)."""
+        if digest := profile.variants.get(vary):
+            return digest
         chosen = []
         for name in vary:
             value = (
@@ -94,7 +108,10 @@ class Keyer:
             if name == b"x-forwarded-for":
                 value = b"%b, %b" % (value or b"", request.peer)
             chosen.append(name if value is None else name + b":" + value)
-        return _digest(chosen)
+        digest = _digest(chosen)
+        if profile.unseen.isdisjoint(vary) and len(profile.variants) < _MEMO_VARIANTS:
+            profile.variants[vary] = digest
+        return digest
 
     def fetch_fields(self, request: Request, profile: Profile, *, whole: bool) -> Fields:
         """The headers of a fetch whose response may be stored. `whole` drops validators and ranges."""
@@ -112,13 +129,16 @@ class Keyer:
         for place, name in enumerate(map(bytes.lower, names)):
             if not self._is_ignored(name):
                 places[name] = (*places.get(name, ()), place)
-        relevant = [
-            place
-            for name in places
-            if name in _STEERING or self._is_keyed(name) or self._is_read_as_credential(name)
-            for place in places[name]
-        ]
-        shape = _Shape(itemgetter(*relevant) if relevant else len, places, {})
+        handling = self._policy.credentials
+        keyed = sorted(filter(self._is_keyed, places))
+        credentials = sorted(filter(known.is_credential, places))
+        # A bypass depends only on there being a credential, and cookies are sifted first, or the memo
+        # would need an entry for each user.
+        seen = {*keyed, *_STEERING, *(credentials if handling == "partition" else ())} - {b"cookie"}
+        picked = [place for name in places if name in seen for place in places[name]]
+        unseen = frozenset(places.keys() - seen | {b"x-forwarded-for"})
+        pick = itemgetter(*picked) if picked else len
+        shape = _Shape(pick, places, keyed, credentials, unseen, bool(handling) and b"cookie" in places, {})
         if sum(map(len, names)) <= _MEMO_ENTRY_BYTES:
             self._grow(len(names) // 8 + 1)
             self._shapes[names] = shape
@@ -144,9 +164,6 @@ class Keyer:
             return False
         return name in known.ADDRESSING or (self._policy.key_everything and not known.is_harmless(name))
 
-    def _is_read_as_credential(self, name: bytes) -> bool:
-        return self._policy.credentials is not None and known.is_credential(name)
-
     def _value(self, request: Request, places: dict[bytes, tuple[int, ...]], name: bytes) -> bytes | None:
         if name not in places:
             return None
@@ -158,37 +175,37 @@ class Keyer:
         value = b", ".join(lines)
         return value.lower().replace(b" ", b"") if name == b"accept-language" else value
 
-    def _profile(self, request: Request, places: dict[bytes, tuple[int, ...]]) -> Profile:
-        policy, every = self._policy, Headers(request.fields)
+    def _profile(self, request: Request, shape: _Shape) -> Profile:
+        policy, places, every = self._policy, shape.places, Headers(request.fields)
         keyed: list[tuple[bytes, bytes]] = []
+        for name in shape.keyed:
+            value = self._value(request, places, name) or b""
+            if (name, value) != (b"accept", b"*/*"):  # the same as none (RFC 9110 section 12.5.1)
+                keyed.append((name, known.without_addresses(value) if name == b"forwarded" else value))
         credentials: list[bytes] = []
-        for name in sorted(places):
-            if self._is_keyed(name):
-                value = self._value(request, places, name) or b""
-                if (name, value) != (b"accept", b"*/*"):  # the same as none (RFC 9110 section 12.5.1)
-                    keyed.append((name, known.without_addresses(value) if name == b"forwarded" else value))
-            elif (
-                self._is_read_as_credential(name)
-                and (found := self._value(request, places, name)) is not None
-            ):
+        for name in shape.credentials if policy.credentials else ():
+            if (found := self._value(request, places, name)) is not None:
                 parts = found.split(b"; ") if name == b"cookie" else [found]
                 credentials += [name + b":" + part for part in parts]
+        partition = tuple(credentials) if policy.credentials == "partition" else ()
         authorized = policy.credentials is None and b"authorization" in places
-        lines = [*map(b":".join, keyed), *credentials, *([b"authorized"] if authorized else [])]
+        lines = [*map(b":".join, keyed), *partition, *([b"authorized"] if authorized else [])]
         # A range of compressed bytes is of no use to a client that decompresses as it reads.
         accepted = None if b"range" in places else self._value(request, places, b"accept-encoding")
         return Profile(
             selector=b" " + _digest(lines),
             keyed=tuple(keyed),
             bypass=_bypass_reason(every, places, bool(credentials) and policy.credentials == "bypass"),
-            partition=tuple(credentials) if policy.credentials == "partition" else (),
-            identified=bool(credentials) if policy.credentials else any(map(known.is_credential, places)),
+            partition=partition,
+            identified=bool(credentials if policy.credentials else shape.credentials),
             authorized=authorized,
             coding=_coding(accepted or b""),
             conditional=not known.CONDITIONAL.isdisjoint(places),
             ordinary=_is_ordinary(every, len(request.names)),
             closes=b"close" in every.tokens(b"connection"),
             places=places,
+            unseen=shape.unseen,
+            variants={},
         )
 
 

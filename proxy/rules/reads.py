@@ -61,7 +61,7 @@ def _doubtful_reading(router: Router, path: bytes) -> tuple[Route, list[bytes], 
 
 
 def decode_query(text: bytes) -> bytes:
-    return unquote_to_bytes(text.replace(b"+", b" "))
+    return text if text.translate(None, b"%+") == text else unquote_to_bytes(text.replace(b"+", b" "))
 
 
 def query_name(pair: bytes) -> bytes:

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.support.origin import Say
+from tests.support.origin import Say, cacheable
 from tests.support.routes import product
 
 BATCH = {"path": "/products", "id_field": "id"}
@@ -166,3 +166,51 @@ async def test_gated_ids_do_not_reach_the_origin(pods, origin, tmp_path, headers
         assert (await pod.get(f"/products?ids={id},{id + 100}", headers)).json == {"items": []}
     assert origin.count == (21 if headers else 2)
     assert max(len(asked(request)) for request in origin.requests) == 1
+
+
+@pytest.mark.parametrize("batch", [BATCH, {"path": "/products"}])
+@pytest.mark.parametrize("how", ["DELETE", "purge", "override"])
+async def test_a_bulk_write_ends_the_ids_that_it_lists(pods, origin, batch, how):
+    origin.handler = shop()
+    pod = await pods(product(batch=batch, created_by={"path": "/products", "id_field": "id"}))
+    targets = ("/products?ids=1", "/products/2")
+    before, seen = [(await pod.get(target)).json for target in targets], origin.count
+    if how == "purge":
+        await pod.purge(paths=["/products?ids=1,2"])
+    else:
+        headers = {"X-HTTP-Method-Override": "DELETE"} if how == "override" else None
+        await pod.request("GET" if headers else how, "/products?ids=1,2", headers)
+        assert origin.count == seen + 1
+    assert not [target for target in targets if (await pod.get(target)).json in before]
+
+
+@pytest.mark.parametrize(
+    ("second", "whole"), [("private", "private, no-store"), ("max-age=60", "max-age=60")]
+)
+async def test_joined_singles_are_no_more_public_than_any_of_them(pods, origin, second, whole):
+    origin.handler = lambda request: cacheable("{}", "max-age=60" if request.target.endswith("1") else second)
+    pod = await pods(product(batch={"path": "/products"}))
+    assert (await pod.get("/products?ids=1,2")).get("Cache-Control") == whole
+
+
+async def test_a_forwarded_batch_of_unknown_ids_takes_one_turn_to_verify(pods, origin, tmp_path):
+    (tmp_path / "ids.txt").write_text("1\n")
+    origin.handler = shop()
+    pod = await pods(product(batch=BATCH, gate={"ids": "ids.txt", "verify_rate": 0.01}))
+    target = "/products?ids=" + ",".join(map(str, range(2, 52)))
+    assert [(await pod.get(target, {"Cookie": "a=1"})).status for _ in range(2)] == [200, 429]
+
+
+async def test_a_stored_redirect_does_not_teach_the_gate_an_id(pods, origin, tmp_path):
+    (tmp_path / "ids.txt").write_text("1\n")
+    origin.handler = lambda request: Say("", 301, {"Location": f"{request.target}/"})
+    pod = await pods(product(gate={"ids": "ids.txt"}))
+    assert ((await pod.get("/products/9")).status, await pod.metric("gate_missing_ids_total")) == (301, 0)
+
+
+@pytest.mark.parametrize("name", ["limit", "how_many"])
+async def test_a_parameter_that_cuts_the_reply_never_makes_an_id_look_absent(pods, origin, name):
+    origin.handler = lambda request: Say([{"id": id} for id in asked(request)[:2]])
+    pod = await pods(product(batch=BATCH))
+    assert (await pod.get(f"/products?{name}=2&ids=1,2,3")).json == [{"id": 1}, {"id": 2}]
+    assert (await pod.get(f"/products?{name}=2&ids=3")).json == [{"id": 3}]

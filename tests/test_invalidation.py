@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.origin import Say, cacheable
 from tests.support.routes import everything, product
-from tests.support.wire import chunk, read_chunk, until
+from tests.support.wire import chunk, read_chunk, request_bytes, until
 
 UUID = "123e4567-e89b-12d3-a456-426614174000"
 
@@ -159,14 +159,14 @@ async def test_a_tag_that_arrives_with_a_stalled_response_still_ends_it(start, o
     assert [(await early).text, (await late).text, (await pod.get("/")).text] == ["1", "2", "2"]
 
 
-@pytest.mark.parametrize("leave", ["close", "abort"])
+@pytest.mark.parametrize("leave", ["close", "reset"])
 async def test_a_write_invalidates_although_its_client_left(start, origin, leave):
     pod = await start(everything())
     await pod.get("/")
     release, client = origin.hold(), await pod.connect()
     client.send("PUT", "/", body="new")
     await origin.saw(2)
-    getattr(client.writer.transport, leave)()
+    getattr(client, leave)()
     release.set()
     await until(lambda: pod.metric("invalidations_total"))
     assert await cached(pod, "/") == [False]
@@ -234,3 +234,110 @@ async def test_forgetting_old_invalidations_never_revives_an_entry(pods):
         await pod.purge(tags=[f"{round}-{n}" for n in range(10_000)])
         assert await cached(pod, "/busy") == [True]
     assert await cached(pod, "/purged") == [False]
+
+
+@pytest.mark.parametrize("spelling", ["+7", "7%20", "7.0", "7.json"])
+async def test_a_write_to_an_invalid_id_ends_the_item_that_it_may_mean(pods, spelling):
+    pod = await pods(product())
+    await cached(pod, "/products/7", "/products/8")
+    await pod.request("PUT", f"/products/{spelling}")
+    assert await cached(pod, "/products/7", "/products/8") == [False, True]
+
+
+@pytest.mark.parametrize("reply", [Say("", 201, {"Location": "/products/5"}), Say("", 500), None])
+async def test_a_creation_ends_the_listings_whatever_its_reply_names(pods, origin, reply):
+    origin.handler = lambda request: reply if request.method == "POST" else Say()
+    created_by = {"path": "/products", "id_field": "id"}
+    pod = await pods(product(invalidates=["lists"], created_by=created_by), everything(tags=["lists"]))
+    await pod.get("/sale")
+    await pod.request("POST", "/products")
+    assert await cached(pod, "/sale") == [False]
+
+
+@pytest.mark.parametrize(("route", "enabled"), [({"mode": "shadow"}, True), ({}, False)])
+async def test_an_overridden_get_invalidates_in_every_mode(pods, route, enabled):
+    pod = await pods(product(invalidates=["lists"], **route), everything(tags=["lists"]))
+    await pod.get("/sale")
+    await pod.admin("PUT", "/cache", {"enabled": enabled})
+    await pod.get("/products/1", {"X-HTTP-Method-Override": "PUT"})
+    await pod.admin("PUT", "/cache", {"enabled": True})
+    assert await cached(pod, "/sale") == [False]
+
+
+@pytest.mark.parametrize("leaves_before_the_head", [True, False])
+async def test_a_streamed_write_is_heard_out_when_its_client_leaves(pods, origin, leaves_before_the_head):
+    begin, commit = asyncio.Event(), asyncio.Event()
+
+    async def stream(request):
+        await begin.wait()
+        request.writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        await commit.wait()
+        return chunk(b"done") + chunk(b"")
+
+    origin.handler = lambda request: stream(request) if request.method == "PUT" else Say()
+    pod = await pods(everything())
+    client = await pod.connect()
+    client.send("PUT", "/")
+    await origin.saw(1)
+    if not leaves_before_the_head:
+        begin.set()
+        await client.head()
+    client.reset()
+    await until(lambda: not pod.app.port.connections)
+    begin.set()
+    await until(lambda: pod.metric("invalidations_total"))
+    assert (await cached(pod, "/", "/"), origin.requests[0].reader.at_eof()) == ([False, True], False)
+    commit.set()
+    await until(lambda: pod.core.ledger.position == 2)
+    assert await cached(pod, "/") == [False]
+
+
+async def test_a_write_cut_off_by_a_drain_reaches_the_other_pods(fleet, origin):
+    leaving = await fleet(product(consistency="strict"), process=True, drain={"timeout": "100ms"})
+    staying = await fleet(product(consistency="strict"))
+    await staying.get("/products/1")
+    origin.hold()
+    async with await leaving.connect() as client:
+        client.send("PUT", "/products/1")
+        await origin.saw(2)
+        origin.stop_holding()
+        await leaving.stop()
+    assert await cached(staying, "/products/1") == [False]
+
+
+async def test_an_unclosed_group_name_still_counts(pods, origin):
+    origin.handler = lambda _: Say(headers={"Cache-Groups": '"' + '\\"' * 30_000})
+    pod = await pods(everything())
+    await pod.get("/")
+    await pod.purge(tags=['"' * 30_000])
+    assert await cached(pod, "/") == [False]
+
+
+async def test_a_dropped_upload_does_not_put_a_gate_in_doubt(pods, origin, tmp_path):
+    (tmp_path / "ids.txt").write_text("1\n")
+    origin.reads_bodies, _ = False, origin.hold()
+    pod = await pods(product(gate={"ids": "ids.txt", "complete": True}))
+    async with await pod.connect() as client:
+        client.send("POST", "/products", {"Content-Length": 100})
+        await origin.saw(1)
+    await until(lambda: pod.metric("invalidations_total"))
+    assert await pod.metric("gate_current") == 1
+
+
+async def test_a_chunked_write_that_arrived_whole_survives_a_reset(pods, origin, monkeypatch):
+    pod, gone = await pods(everything()), asyncio.Event()
+    connect = pod.core.origin._connect
+
+    async def connect_late(pool):
+        await gone.wait()
+        return await connect(pool)
+
+    monkeypatch.setattr(pod.core.origin, "_connect", connect_late)
+    client = await pod.connect()
+    client.write(request_bytes("PUT", "/", {"Transfer-Encoding": "chunked"}) + chunk(b"new") + chunk(b""))
+    await pod.waiting(1)
+    client.reset()
+    await until(lambda: not pod.app.port.connections)
+    gone.set()
+    await origin.saw(1)
+    assert origin.requests[0].body == b"new"

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.origin import Say
 from tests.support.routes import everything, product
-from tests.support.wire import until
+from tests.support.wire import chunk, until
 
 SOLD_OUT = {"status": 200, "file": "sold-out.json"}
 
@@ -161,3 +161,15 @@ async def test_a_url_that_always_fails_cannot_keep_the_breaker_open(pods, origin
         200,
         500,
     ]
+
+
+async def test_a_get_whose_body_stalls_holds_no_permit(pods, origin):
+    pod = await pods(everything(), origin={"max_concurrency": 1, "queue": {"size": 0}})
+    async with await pod.connect() as client:
+        client.send("GET", "/search", {"Transfer-Encoding": "chunked"})
+        client.write(chunk(b"half"))
+        await until(lambda: pod.core.fill_budget.used)
+        assert (await pod.get("/other")).status == 200
+        client.write(chunk(b" and half") + chunk(b""))
+        assert ((await client.response()).status, origin.requests[1].body) == (200, b"half and half")
+    assert (await pod.request("GET", "/search", body=b"x" * 1_100_000)).status == 413

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.origin import Say, cacheable
 from tests.support.routes import everything
+from tests.support.wire import chunk, until
 
 
 async def together(pod, origin, header_sets):
@@ -75,7 +76,7 @@ async def test_the_first_client_may_leave(start, origin):
     await origin.saw(1)
     waiters = [pod.start_get("/") for _ in range(20)]
     await pod.waiting(21)
-    first.writer.transport.abort()
+    first.reset()
     release.set()
     assert ([reply.text for reply in await asyncio.gather(*waiters)], origin.count) == (["1"] * 20, 1)
 
@@ -117,3 +118,28 @@ async def test_waiters_past_the_limit_are_refused(start, origin):
     release.set()
     assert (refused.status, "too many waiters" in refused.get("Proxy-Status")) == (503, True)
     assert {reply.text for reply in await asyncio.gather(*admitted)} == {"1"}
+
+
+async def test_one_slow_body_does_not_make_a_key_uncacheable_for_good(pods, origin, clock, monkeypatch):
+    async def in_two_parts(request):
+        request.writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n")
+        await until(lambda: any(connection.on_gone for connection in pod.app.port.connections))
+        return chunk(b"late") + chunk(b"")
+
+    monkeypatch.setattr("proxy.service.upstream.STREAM_AFTER", 0.01)
+    origin.handler, pod = in_two_parts, await pods(everything(ttl="1h"))
+    for reason in ("stream", "unread", "stream"):
+        assert (await pod.get("/")).cache_status.endswith(f"detail={reason}")
+        clock.advance(40)
+
+
+async def test_304s_for_lone_fetches_do_not_keep_a_key_uncacheable(pods, origin, clock):
+    def answer(request):
+        status = 403 if request.number == 1 else 304 if request.get("If-None-Match") else 200
+        return Say("", status, {"ETag": '"v"'})
+
+    origin.handler, pod = answer, await pods(everything(ttl="1h"))
+    for _ in range(8):
+        await pod.get("/", {"If-None-Match": '"v"'})
+        clock.advance(40)
+    assert origin.count == 3

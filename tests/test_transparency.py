@@ -331,3 +331,33 @@ async def test_admin_paths_on_the_public_port_belong_to_the_origin(start, origin
     for path in ("/metrics", "/healthz", "/purge"):
         await pod.request("POST", path)
     assert origin.targets == ["/metrics", "/healthz", "/purge"]
+
+
+async def test_a_101_with_a_length_still_opens_the_tunnel(pods, origin):
+    async def echo(request):
+        request.writer.write(
+            b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nContent-Length: 0\r\n\r\n"
+        )
+        return await request.reader.readexactly(4)
+
+    origin.handler = echo
+    async with await (await pods()).connect() as client:
+        reply = await client.request("GET", "/", {"Connection": "Upgrade", "Upgrade": "websocket"})
+        client.write(b"ping")
+        assert (reply.get("Upgrade"), await client.rest()) == ("websocket", b"ping")
+
+
+async def test_a_passed_on_body_that_stalls_is_cut_off(pods, origin):
+    async def stall(request):
+        request.writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %b9\r\n\r\nhalf" % (b"0" * 30))
+        await request.reader.read()
+
+    origin.handler = stall
+    async with await (await pods(limits={"stall_timeout": "50ms"})).connect() as client:
+        client.send("POST", "/")
+        assert ((await client.head()).get("Transfer-Encoding"), await client.rest()) == (None, b"half")
+
+
+async def test_connection_cannot_hide_a_cookie_from_the_cache(pods, origin):
+    origin.handler = lambda _: Say(headers={"Connection": "Set-Cookie", "Set-Cookie": "session=1"})
+    assert (await (await pods(everything())).get("/")).cache_status.endswith("detail=set-cookie")

@@ -10,6 +10,7 @@ from proxy.cli.options import with_sources
 from proxy.config.load import Sources
 from proxy.config.schema import Settings
 from proxy.model import Request
+from proxy.rules.batches import requested_ids
 from proxy.rules.headers import is_credential
 from proxy.rules.path_lists import parse_path
 from proxy.rules.reads import Read, classify
@@ -58,6 +59,12 @@ def _facts(read: Read, settings: Settings) -> Iterator[tuple[str, str]]:
     yield "route", where if route.configured else "none matches"
     if read.id is not None:
         yield "id", read.id.decode()
+    if read.batch and own.batch and route.canonical_id and not read.refusal:
+        ids = requested_ids(read, own.batch, route.canonical_id)
+        if isinstance(ids, list):
+            yield "ids", f"{b', '.join(ids).decode()}, each with an entry of its own"
+        else:
+            read.refusal = ids
     if read.refusal:
         consequence = "it would be refused, but the route is a shadow" if route.shadow else "refused with 400"
         yield "cached", f"no, {consequence}. {json.loads(read.refusal.body)['detail']}"

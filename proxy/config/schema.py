@@ -119,7 +119,7 @@ class LimitSettings(Section):
     head_timeout: PositiveTime = written("30s")
     """The time a client has to send a request's head."""
     stall_timeout: PositiveTime = written("60s")
-    """How long a client may leave a request body unfinished, or a response unread, without progress."""
+    """How long a body may stall, whether it is being sent or read. Streams from the origin are exempt."""
     idle_timeout: PositiveTime = written("1h")
     """How long a connection is kept between requests."""
 

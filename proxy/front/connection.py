@@ -148,7 +148,7 @@ class Connection(asyncio.Protocol):
         self.owed, self._lane_open, self._held = 1, False, b""
         read.request.on_interim = self.send_hint
         answer = serve(self, read.request, read, not read.profile.closes)
-        self.port.lane_tasks[self] = self.port.loop.create_task(answer)
+        self.port.answering[self] = self.port.loop.create_task(answer)
         return True
 
     def handler(self) -> Handler:
@@ -190,8 +190,7 @@ class Connection(asyncio.Protocol):
         self.since = self.port.clock()
         self.must_close |= not keep_alive
         held, self._held = self._held, None
-        if held is not None:
-            del self.port.lane_tasks[self]
+        del self.port.answering[self]
         if (self.is_half_closed and not self.owed) or (held is not None and not keep_alive):
             self.close()
         self._review_lane()

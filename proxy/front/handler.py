@@ -38,6 +38,14 @@ class _Written(web.StreamResponse):
 _WRITTEN = {True: _Written(True), False: _Written(False)}
 
 
+class WholeRequest(web.BaseRequest):
+    """A body that has arrived whole stays readable after its client has gone, so the write goes on."""
+
+    def _cancel(self, exc: BaseException) -> None:
+        if not self.content.is_eof():
+            super()._cancel(exc)
+
+
 class Handler(web.RequestHandler):
     __slots__ = ("connection",)
 
@@ -94,6 +102,7 @@ async def handle(raw: web.BaseRequest) -> web.StreamResponse:
         request.on_interim = connection.send_hint
         if not isinstance(request.body, bytes) and raw.headers.get("Expect", "").lower() == "100-continue":
             timer = _relay_continue(request, connection)
+    port.answering[connection] = cast("asyncio.Task[Any]", asyncio.current_task(port.loop))
     return _WRITTEN[await serve(connection, request, None, raw.keep_alive, raw, timer)]
 
 

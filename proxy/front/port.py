@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from functools import partial
+from typing import Any
 
 from aiohttp import web
 
@@ -10,7 +12,7 @@ from proxy.config.units import Address
 from proxy.front import limits
 from proxy.front.backlog import Backlog
 from proxy.front.connection import Connection
-from proxy.front.handler import handle
+from proxy.front.handler import WholeRequest, handle
 from proxy.front.respond import CLOSE
 from proxy.model import Outcome, Request, Response
 from proxy.rules.problems import problem
@@ -33,8 +35,8 @@ class Port:
         self.clock, self.at_once = self.core.clock, service.reader.at_once
         self._requests = self.core.metrics.requests
         self.loop = asyncio.get_running_loop()
-        self.server = web.Server(handle)
-        self.lane_tasks: dict[Connection, asyncio.Task[bool]] = {}
+        self.server = web.Server(handle, request_factory=partial(WholeRequest, loop=self.loop))
+        self.answering: dict[Connection, asyncio.Task[Any]] = {}
         self.connections: set[Connection] = set()
         self.backlog = Backlog(self.clock, self.drop)
         self.draining = False
@@ -137,8 +139,9 @@ class Port:
                     connection.close()
         for connection in list(self.connections):
             connection.transport.abort()
-        for task in self.lane_tasks.values():
+        # A write whose client has left still has to invalidate, if need be as one that got no answer.
+        if self.answering:
+            await asyncio.wait(self.answering.values(), timeout=max(0.1, began + timeout - loop.time()))
+        for task in self.answering.values():
             task.cancel()
-        await asyncio.gather(*self.lane_tasks.values(), return_exceptions=True)
-        # A write whose client has left still has to invalidate.
-        await self.server.shutdown(max(0.1, began + timeout - loop.time()))
+        await asyncio.gather(*self.answering.values(), return_exceptions=True)

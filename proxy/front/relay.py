@@ -4,6 +4,7 @@ import asyncio
 import socket
 import struct
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from aiohttp import StreamReader
@@ -24,8 +25,12 @@ async def relay(reply: Reply, stream: Exchange, connection: "Connection", *, chu
     writer = StreamWriter(connection.handler(), connection.port.loop)
     writer.chunked = chunked
     connection.on_gone, connection.is_endless = stream.interrupt, stream.is_stream
+    if reply.before_end and not stream.is_stream:  # a write goes on when its client leaves
+        connection.on_gone = partial(stream.fail_after, connection.port.core.settings.origin.timeout)
+    # A body of unknown length may be a stream that is silent for long.
+    patience = None if stream.length is None else connection.port.limits.stall_timeout
     try:
-        while piece := await stream.read():
+        while piece := await stream.read_within(patience):
             await writer.write(piece, LIMIT=0)
     except OriginError:
         if stream.length is None and not chunked and not connection.transport.is_closing():
@@ -36,8 +41,7 @@ async def relay(reply: Reply, stream: Exchange, connection: "Connection", *, chu
         return False
     finally:
         connection.is_endless = False
-        if reply.before_end:
-            await reply.before_end()
+        await reply.conclude()
     await writer.write_eof()
     return True
 

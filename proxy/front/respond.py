@@ -44,6 +44,7 @@ async def serve(
         port.account(request, reply, seconds)
         port.core.metrics.observe("request_duration_seconds", seconds, reply.route.name)
         if connection.transport.is_closing():
+            await reply.conclude()
             return False
         if reply.stream and reply.response.status == 101:
             await tunnel(reply, reply.stream, connection)

@@ -22,6 +22,7 @@ UPGRADE_LINE = b"\r\nConnection: Upgrade\r\n"
 # aiohttp reports a read from a connection that has closed as a RuntimeError.
 BROKEN = (OSError, ClientError, HttpProcessingError, EofStream, RuntimeError)
 
+_RESTRICTING = frozenset(b"cache-control cdn-cache-control surrogate-control pragma set-cookie vary".split())
 _UNWRITABLE = re.compile(rb"[\r\n\0]").search
 _STREAM_TYPES = re.compile(
     rb"text/event-stream|multipart/x-mixed-replace|application/(x-ndjson|jsonl|stream\+json|json-seq|grpc)",
@@ -111,7 +112,7 @@ class Exchange:
     @property
     def length(self) -> int | None:
         length = self.headers.get(b"content-length", b"")
-        return int(length) if length.isdigit() and len(length) < 20 else None
+        return int(length[-20:]) if length.isdigit() else None  # the parser allows only zeros before these
 
     async def read(self) -> bytes:
         if self._unread:
@@ -122,6 +123,13 @@ class Exchange:
             return await self._payload.readany()
         except BROKEN as error:
             raise OriginError("http_response_incomplete") from error
+
+    async def read_within(self, seconds: float | None) -> bytes:
+        try:
+            async with asyncio.timeout(seconds):
+                return await self.read()
+        except TimeoutError:
+            raise OriginError("http_response_timeout") from None
 
     async def read_whole(self, fits: Callable[[int], bool], patience: float | None = None) -> bytes | None:
         """The body, unless `fits` refuses its size or it takes too long. Then `read` has it all."""
@@ -184,7 +192,9 @@ class Exchange:
             dropped = HOP_BY_HOP
             if headers.get(b"connection", b"close").lower() not in (b"close", b"keep-alive"):
                 # Fields that restrict sharing are for us even then, and do the client no harm.
-                dropped |= connection_options(headers[b"connection"]) - {b"cache-control", b"vary"}
+                dropped |= connection_options(headers[b"connection"]) - _RESTRICTING
+            if self.status == 101:
+                dropped |= {b"content-length"}
             if b"transfer-encoding" in headers:
                 if headers[b"transfer-encoding"].lower() != b"chunked":
                     raise OriginError("http_response_transfer_coding")

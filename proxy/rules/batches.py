@@ -1,5 +1,6 @@
 """Takes a batch apart into items and puts items together again, byte for byte."""
 
+import re
 from collections.abc import Iterator
 from urllib.parse import quote_from_bytes
 
@@ -9,7 +10,7 @@ from msgspec import Raw
 from proxy.config.routes import BatchSettings
 from proxy.model import Request, Response
 from proxy.rules.documents import values_at
-from proxy.rules.fields import Headers
+from proxy.rules.fields import Headers, format_head, parse_head, without
 from proxy.rules.ids import Canonical
 from proxy.rules.problems import bad_request
 from proxy.rules.reads import Read, query_name, query_values
@@ -19,6 +20,10 @@ ITEMS, _COUNT = b"\x01", b"\x02"
 _COUNTS = frozenset(["count", "total", "totalcount", "totalitems", "totalelements", "size", "length"])
 _MORE = frozenset(["next", "nextpage", "nextcursor", "nextpagetoken", "hasmore", "hasnext"])
 _MAX_ENVELOPE_DEPTH = 4
+_ARRANGING = re.compile(
+    rb"[$_]?(limit|offset|skip|take|top|first|last|size|count|cursor|per_?page|(page|max|sort|order).*)"
+).fullmatch
+_CACHING = frozenset(b"cache-control cdn-cache-control surrogate-control expires pragma vary".split())
 # They describe one whole reply of the origin, and no other selection of its items.
 OF_THE_WHOLE = frozenset(
     b"content-length content-encoding content-location content-md5 content-digest repr-digest digest "
@@ -56,6 +61,16 @@ class Targets:
         name = quote_from_bytes(batch.param.encode()).encode() + b"="
         self._start = path + b"?" + b"&".join([*self._others, name])
         self._separator = b"&" + name if len(pairs) - len(self._others) > 1 else b","
+
+    @property
+    def may_omit_ids(self) -> bool:
+        """Whether a parameter that the route does not vouch for could be why an id is not in a reply."""
+        return bool(self._others) and self._read.route.allowed_query is None
+
+    @property
+    def arranges_items(self) -> bool:
+        """Whether a parameter pages or sorts, so that the answer is not just the items asked for."""
+        return any(_ARRANGING(query_name(pair).lower()) for pair in self._others)
 
     def batch(self, ids: list[bytes]) -> bytes:
         return self._start + self._separator.join(map(_quote, ids))
@@ -112,6 +127,16 @@ def check_whole(headers: Headers, asked: set[bytes], given: set[bytes]) -> None:
     total = headers.get(b"x-total-count", b"%d" % len(given))
     if b"next" in headers.get(b"link", b"") or total != b"%d" % len(given):
         raise Unsplittable("it is one page of several")
+
+
+def common_head(heads: list[bytes]) -> bytes:
+    """The head for single responses joined. Unless all allow the same, no cache further on may keep it."""
+    parts = [parse_head(head) for head in heads]
+    allowed = {frozenset(field for field in fields if field[0].lower() in _CACHING) for fields in parts}
+    if len(allowed) == 1:
+        return heads[0]
+    fields = without(parts[0], _CACHING) if parts else [(b"Content-Type", b"application/json")]
+    return format_head(200, [*fields, (b"Cache-Control", b"private, no-store")])
 
 
 def join(envelope: bytes, items: list[bytes]) -> bytes:

@@ -12,6 +12,7 @@ MAX_INT = 2**64 - 1
 Canonical = Callable[[bytes], bytes | None]
 
 _UUID = re.compile(rb"([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})")
+_LEADING_INTEGER = re.compile(rb"[\s+]*(-?\d+)")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -29,6 +30,14 @@ def describe_id_rule(settings: IdSettings) -> str:
     return f"text of at most {MAX_ID_BYTES} bytes" + (
         f" matching {settings.pattern}" if settings.pattern else ""
     )
+
+
+def loose_id(settings: IdSettings, text: bytes) -> bytes | None:
+    """The id that a forgiving parser finds in text that breaks the rule."""
+    if settings.type == "string":
+        return text.partition(b".")[0].strip() or None
+    found = (_LEADING_INTEGER.match if settings.type == "int" else _UUID.search)(text.lower())
+    return b"-".join(found.groups()) if found else None
 
 
 def canonical_uuid(text: bytes) -> bytes | None:

@@ -12,13 +12,14 @@ from xxhash import xxh3_64_intdigest
 from proxy.config.routes import PARAMETER
 from proxy.rules.fields import Headers
 from proxy.rules.ids import canonical_uuid
+from proxy.rules.paths import literal_reading
 from proxy.rules.reads import Read, query_values
 from proxy.rules.routes import Route, Router
 
 MAX_TAGS = 256
 NO_ID = (None,)
 
-_QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"|([^\s,;"]+)')
+_QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"?|([^\s,;"]+)')
 _ESCAPE = re.compile(rb"\\(.)")
 
 
@@ -128,5 +129,15 @@ def of_target(router: Router, target: bytes) -> list[int]:
     found = []
     for route, segments in router.readings(path):
         found += [resource(route, segments, id) for id in named_ids(route, segments, query) or NO_ID]
-        found.append(batch(segments))
-    return found
+    return found + of_batch_target(router, target)
+
+
+def of_batch_target(router: Router, target: bytes) -> list[int]:
+    """All items fetched through a batch path, and the single responses for the ids that the target lists."""
+    path, _, query = target.partition(b"?")
+    route = router.batch_route(path)
+    if not (route and route.settings.batch and route.canonical_id):
+        return []
+    values = query_values(query, route.settings.batch.param.encode())
+    ids = [id for value in values for text in value.split(b",") if (id := route.canonical_id(text))]
+    return [batch(literal_reading(path)), *(resource(route, route.item_path(id) or (), id) for id in ids)]

@@ -73,7 +73,7 @@ def query_values(query: bytes, name: bytes) -> list[bytes]:
 
 
 def _batch_route(router: Router, path: bytes, query: bytes) -> Route | None:
-    route = router.batches.get(path.lower().rstrip(b"/"))
+    route = router.batch_route(path)
     if route and route.settings.batch and query_values(query, route.settings.batch.param.encode()):
         return route
     return None

@@ -8,7 +8,7 @@ from proxy.config.schema import UNMATCHED, Settings
 from proxy.model import Terms
 from proxy.rules import paths
 from proxy.rules.headers import wildcards
-from proxy.rules.ids import describe_id_rule, id_rule
+from proxy.rules.ids import describe_id_rule, id_rule, loose_id
 from proxy.rules.keys import HeaderPolicy, Keyer
 from proxy.rules.problems import bad_request, canned, problem
 
@@ -84,6 +84,17 @@ class Route:
         fingerprint = blake2b(repr(rules).encode(), digest_size=8).digest()
         return Terms(fingerprint, settings.cache.version or "", tuple(time or 0.0 for time in lifetimes))
 
+    def meant_item(self, segments: list[bytes]) -> list[bytes] | None:
+        """The path of the item that a lenient origin takes an invalid id for, as with `7.json` or `+7`."""
+        if not (self.id_segments and self.canonical_id and self.settings.id):
+            return None
+        text = b"/".join(segments[self.id_segments])
+        if self.canonical_id(text) is not None or (id := loose_id(self.settings.id, text)) is None:
+            return None
+        item = list(segments)
+        item[self.id_segments] = [id]
+        return item
+
     def item_path(self, id: bytes) -> list[bytes] | None:
         """The segments of an item's path, if the id alone decides them."""
         if len(self.pattern.parameters) > (self.id_segments is not None):
@@ -112,6 +123,9 @@ class Router:
             if route.settings.created_by
         ]
         self.gated = [route for route in self.routes if isinstance(route.settings.gate, GateSettings)]
+
+    def batch_route(self, path: bytes) -> Route | None:
+        return self.batches.get(path.lower().rstrip(b"/"))
 
     def covering(self, route: Route) -> Route | None:
         """An earlier route that takes every path of this one."""

@@ -37,6 +37,9 @@ class Write:
         self._router, self._request = router, request
         path, _, self._query = request.target.partition(b"?")
         self._readings = router.readings(path)
+        self._readings += [
+            (route, item) for route, segments in self._readings if (item := route.meant_item(segments))
+        ]
         self.route = self._readings[0][0]
         self.creates = [
             route
@@ -63,15 +66,11 @@ class Write:
                 effects.unsure.update(filter(None, [route.gate]))
         if unclear or status in (201, 202):
             effects.unsure.update(gate for gate in collections if gate not in located and not self.creates)
-        if not (self.creates or status == 201):
-            effects.labels.update(
-                labels.batch(segments) for _, segments in self._readings if self._is_batch_path()
-            )
+        only_adds = status == 201 or (self.creates and self._request.method == b"POST")
+        if not only_adds:
+            effects.labels.update(labels.of_batch_target(self._router, self._request.target))
         effects.labels.update(labels.groups(headers.get(b"cache-group-invalidation", b"")))
         return effects
-
-    def _is_batch_path(self) -> bool:
-        return self._request.target.partition(b"?")[0].lower().rstrip(b"/") in self._router.batches
 
     def _own_target(self, effects: Effects, route: Route, segments: list[bytes]) -> None:
         ids = labels.named_ids(route, segments, self._query)
@@ -107,6 +106,7 @@ class Write:
                 effects.labels.update(labels.resource(route, segments, id) for id in ids or labels.NO_ID)
             for id in ids:
                 effects.exists(route, id)
+                effects.labels.update(labels.route_tags(route.settings.invalidates, route, segments, id))
                 yield route.gate
 
     def _created(
@@ -121,7 +121,8 @@ class Write:
             effects.exists(route, id)
             if segments := route.item_path(id):
                 effects.labels.add(labels.resource(route, segments, id))
-                effects.labels.update(labels.route_tags(own.invalidates, route, segments, id))
+        for named in ids or labels.NO_ID:
+            effects.labels.update(labels.route_tags(own.invalidates, route, (), named))
         effects.lag = max(effects.lag, own.replica_lag)
         refused = status == 200 and verdict(own.result, status, headers, body) == "not_found"
         return bool(ids) or refused or self._request.method == b"DELETE"

@@ -1,6 +1,7 @@
 """A batch of ids: each goes the way of a single read, and the answers are joined in the origin's shape."""
 
 import asyncio
+from functools import partial
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -13,7 +14,6 @@ from proxy.rules.fields import Headers, format_head, parse_head, without
 from proxy.rules.headers import CONDITIONAL
 from proxy.rules.problems import UNVERIFIED
 from proxy.rules.reads import Read, classify
-from proxy.service import invalidate
 from proxy.service.batch_fetch import BatchFetch
 from proxy.service.core import Core
 from proxy.service.forward import forward
@@ -32,7 +32,6 @@ _STATUS: dict[Outcome, tuple[str, str]] = {
     "gated": ("hit", "gate"),
 }
 _UNUSABLE = OriginError("http_protocol_error")
-_JSON_HEAD = format_head(200, [(b"Content-Type", b"application/json")])
 
 
 class Batches:
@@ -47,8 +46,9 @@ class Batches:
         ids = read.refusal or batches.requested_ids(read, batch, route.canonical_id)
         if isinstance(ids, Response):
             return own(route, "invalid", ids, core.clock())
-        if batch.id_field and (read.bypass or not ids):
-            return await self._uncached(read, batches.Targets(read, batch), ids)
+        as_asked = batches.Targets(read, batch)
+        if batch.id_field and (read.bypass or not ids or as_asked.arranges_items):
+            return await self._uncached(read, as_asked, ids)
         fields = without(request.fields, _NOT_FOR_PARTS)
         plain = Request(
             b"GET", request.target, tuple(f[0] for f in fields), tuple(f[1] for f in fields), request.peer
@@ -80,7 +80,9 @@ class Batches:
         core, route, request = self._core, read.route, read.request
         gate = route.gate or ""
         unknown = [id for id in ids if gate and not core.gates.knows(gate, id)]
-        passages = await asyncio.gather(*(core.gates.check(gate, id) for id in unknown))
+        # Nothing is learned from the reply, so the request takes one turn, however many ids it checks.
+        checks = (core.gates.check(gate, id, joins=partial(bool, index)) for index, id in enumerate(unknown))
+        passages = await asyncio.gather(*checks)
         if "unverified" in passages:
             return own(route, "gated", UNVERIFIED, core.clock())
         if absent := {id for id, passage in zip(unknown, passages, strict=True) if passage == "absent"}:
@@ -88,13 +90,11 @@ class Batches:
             request = replace(
                 request, target=targets.batch([id for id in ids if id not in absent] or ids[:1])
             )
-        if read.bypass == "method-override":
-            return await invalidate.write(core, read.request, limited=True)
-        return await forward(core, route, request, read.bypass or "no-ids")
+        return await forward(core, route, request, read.bypass or "batch-unshareable")
 
     async def _from_singles(self, read: Read, singles: list[Read]) -> Reply:
         parts = await self._reader.answer_many(singles)
-        head, items = _JSON_HEAD, []
+        heads, items = [], []
         try:
             for part in parts:
                 if part.verdict == "not_found" or part.response is read.route.absent:
@@ -102,16 +102,14 @@ class Batches:
                 if part.response.status >= 400 and part.stream is None:
                     return part
                 items.append(await self._item(part))
-                # A part that could not be stored has the headers that the whole must have.
-                if head is _JSON_HEAD or not isinstance(part.response, Entry):
-                    head = part.response.head
+                heads.append(part.response.head)
         except OriginError as error:
             return failure(read.route, error, self._core.clock(), fallback=False)
         finally:
             for part in parts:
                 if part.stream:
                     part.stream.close()
-        return self._assemble(read, parts, head, batches.join(batches.ITEMS, items))
+        return self._assemble(read, parts, batches.common_head(heads), batches.join(batches.ITEMS, items))
 
     async def _item(self, part: Reply) -> bytes:
         settings, body = self._core.settings, part.response.body

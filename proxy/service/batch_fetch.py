@@ -94,6 +94,8 @@ class BatchFetch:
             return "unsplittable"
 
         absent_life = lifetime(read, 404, answer.headers, "not_found", answer.ended)
+        if self._targets.may_omit_ids and any(load.read.id for load in loads):
+            absent_life = "parameters"
         fields = without(answer.fields, batches.OF_THE_WHOLE)
         # Items are stored without a coding, so they do not vary by it.
         headers = Headers(fields)

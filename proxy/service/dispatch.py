@@ -27,13 +27,16 @@ class Service:
         if request.method not in SAFE_METHODS:
             return await invalidate.write(core, request)
         read = read or classify(core.router, request)
+        route = read.route
+        if read.profile.bypass == "method-override":
+            return await invalidate.write(core, request, limited=route.configured and not route.shadow)
         if request.method not in (b"GET", b"HEAD"):
-            return await forward(core, read.route, request, "method", is_read=False)
+            return await forward(core, route, request, "method", is_read=False)
         if request.body:
             read.bypass = read.bypass or "request-body"
         if not core.enabled:
-            return await forward(core, read.route, request, "cache-off")
-        if read.route.shadow:
+            return await forward(core, route, request, "cache-off")
+        if route.shadow:
             return await self._shadow.answer(read)
         if read.batch:
             return await self._batches.answer(read)

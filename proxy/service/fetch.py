@@ -18,6 +18,7 @@ from proxy.service.core import Core
 from proxy.service.upstream import Answer, ask
 
 ERROR_STATUSES = frozenset([500, 502, 503, 504])
+_ABOUT_ONE_REQUEST = frozenset([206, 304, 400, 408, 412, 416, 429, 431])
 
 
 class Loaded(Struct):
@@ -38,6 +39,13 @@ class Unshareable(Struct):
     reason: str
     answer: Answer | None = None
     """For the request that caused the fetch, and no other."""
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it tells something about the resource, and not just about this request or this moment."""
+        if self.reason == "status":
+            return self.answer is None or self.answer.status not in _ABOUT_ONE_REQUEST
+        return self.reason not in ("head", "buffers-full", "unread")
 
 
 class Failed(Struct):
@@ -116,9 +124,10 @@ def conclude(core: Core, read: Read, answer: Answer, began: int, stale: Entry | 
     tags = labels.of_response(answer.headers)
     if isinstance(life, str) or answer.stream or len(tags) > labels.MAX_TAGS:
         reason = life if isinstance(life, str) else answer.unread_because or "too-many-tags"
-        if stale and answer.status != 429 and reason != "buffers-full":
+        result = Unshareable(reason, answer)
+        if stale and result.is_lasting:
             stale.end_by(answer.ended)  # the origin no longer says what the entry does
-        return Unshareable(reason, answer)
+        return result
     return keep(
         core, read, entries.make_entry(read, answer, answer.verdict, life, tags), life, began, answer.headers
     )

@@ -126,13 +126,8 @@ class Filler:
         elif isinstance(result, Unshareable) or not result.reusable:
             reason = result.reason if isinstance(result, Unshareable) else "revalidate"
             outcome = f"private:{reason}"
-            overloaded = (
-                isinstance(result, Unshareable) and result.answer and result.answer.status in (408, 429)
-            )
-            if not overloaded and reason not in ("head", "buffers-full"):
-                self._remember_uncacheable(
-                    load.key, "stream" if load.expects_stream and reason == "unwanted" else reason
-                )
+            if isinstance(result, Loaded) or result.is_lasting:
+                self._remember_uncacheable(load.key, reason)
         elif self._uncacheable:
             self._uncacheable.pop(hash(load.key), None)
         if lease:

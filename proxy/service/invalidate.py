@@ -1,9 +1,12 @@
 """Invalidation: by a write that passes through, by a purge, and by the announcement of new ids."""
 
+import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 
 from proxy.model import Change, Request
-from proxy.origin.exchange import OriginError, UploadError
+from proxy.origin.exchange import Exchange, OriginError, UploadError
 from proxy.origin.limiter import Shed
 from proxy.rules import labels
 from proxy.rules.fields import Headers
@@ -28,6 +31,11 @@ async def write(core: Core, request: Request, *, limited: bool = False) -> Reply
             reply.lines += cache_status("fwd=method", "invalidation-pending")
         return reply
     except UploadError:
+        # The origin never had the whole request. Anybody can cause this, so it must not put a gate in doubt.
+        ended = plan.effects(None, Headers(()), None)
+        await _publish(core, ended and Effects(ended.labels))
+        raise
+    except asyncio.CancelledError:  # a drain ran out of time
         await _unanswered(core, plan)
         raise
     effects = plan.effects(answer.status, answer.headers, None if answer.stream else answer.body)
@@ -37,7 +45,7 @@ async def write(core: Core, request: Request, *, limited: bool = False) -> Reply
     lines = cache_status("fwd=method", "" if published else "invalidation-pending")
     reply = answer.reply(route, "bypass", lines, bodiless=request.method == b"HEAD")
     if effects and answer.stream and answer.stream.length is None:
-        reply.before_end = lambda: _publish(core, effects)  # an origin that streams may commit after its head
+        reply.before_end = partial(_after_stream, core, answer.stream, effects)
     return reply
 
 
@@ -56,6 +64,20 @@ async def announce(core: Core, route: Route, ids: Iterable[bytes]) -> bool:
     for id in ids:
         effects.exists(route, id)
     return await _publish(core, effects)
+
+
+async def _after_stream(core: Core, stream: Exchange, effects: Effects) -> None:
+    """An origin that streams its reply may commit after the head, so it is heard out, client or not."""
+    timeout = core.settings.origin.timeout
+    try:
+        stream.fail_after(0 if stream.is_stream else timeout)
+        with suppress(OriginError):
+            while await stream.read():
+                pass
+    finally:
+        if not stream.is_complete:
+            effects.lag += timeout
+        await _publish(core, effects)
 
 
 async def _unanswered(core: Core, plan: Write) -> bool:

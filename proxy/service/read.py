@@ -54,8 +54,6 @@ class Reader:
             if passage == "unverified":
                 return own(route, "gated", UNVERIFIED, core.clock())
             verifying = passage == "verify"
-        if read.bypass == "method-override":
-            return await invalidate.write(core, read.request, limited=True)
         if read.bypass:
             reply = await forward(core, route, read.request, read.bypass)
         else:

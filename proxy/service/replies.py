@@ -27,7 +27,12 @@ class Reply(Struct):
     stream: Exchange | None = None
     """The rest of the body. Whoever holds the reply closes it."""
     before_end: Callable[[], Awaitable[object]] | None = None
-    """Awaited before the client can see that the stream is over."""
+    """Awaited before the client can see that the stream is over, and also if the client has left."""
+
+    async def conclude(self) -> None:
+        before_end, self.before_end = self.before_end, None
+        if before_end:
+            await before_end()
 
 
 def from_entry(read: Read, entry: Entry, outcome: Outcome, now: float, how: bytes, detail: bytes) -> Reply:
@@ -39,7 +44,8 @@ def from_entry(read: Read, entry: Entry, outcome: Outcome, now: float, how: byte
         detail,
     )
     response = tailor(entry, read.request, read.profile) if read.profile.conditional else entry
-    return Reply(read.route, outcome, response, lines, "not_found" if entry.not_found else "ok")
+    verdict: Verdict = "not_found" if entry.not_found else "ok" if entry.status < 300 else "other"
+    return Reply(read.route, outcome, response, lines, verdict)
 
 
 def cache_status(how: str, detail: str = "") -> bytes:

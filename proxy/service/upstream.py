@@ -59,7 +59,7 @@ async def ask(
             wants_body is not None and wants_body(exchange)
         )
         body, unread_because = (
-            await _read(core, exchange, began, most) if needed or exchange.is_complete else (None, "unwanted")
+            await _read(core, exchange, began, most) if needed or exchange.is_complete else (None, "unread")
         )
         outcome = verdict(route.settings.result, exchange.status, exchange.headers, body if result else None)
         if call:

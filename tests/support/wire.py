@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import socket
+import struct
 from dataclasses import dataclass
 
 
@@ -142,6 +144,12 @@ class Client:
         except ConnectionError:
             pass
         return data
+
+    def reset(self):
+        self.writer.get_extra_info("socket").setsockopt(
+            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+        )
+        self.writer.transport.abort()
 
     def close(self):
         self.writer.close()

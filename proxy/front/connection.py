@@ -96,9 +96,9 @@ class Connection(asyncio.Protocol):
             if upgrade.args[0] < len(data) or names & limits.BODY_OR_WEBSOCKET:
                 self.must_close, self._feed = True, len  # it has lost its place
         except HttpParserError:
-            # aiohttp has the last word on these bytes. Until it speaks, they count as a head.
-            self.must_close = True
-            if not self.owed and not self.in_head and _HEAD_END not in events:
+            # aiohttp has the last word on these bytes. All from here on count as one unfinished head.
+            self._feed = len
+            if not self.in_head or _HEAD_END in events:
                 events.append(_BEGIN)
         else:
             if self._lane_open and len(events) == 4 and events[3] is _END and self._take(data, events[1]):
@@ -182,7 +182,8 @@ class Connection(asyncio.Protocol):
 
     def began(self) -> None:
         """aiohttp has taken up a request, which httptools may not have been able to count."""
-        self.owed = max(self.owed, 1)
+        if not self.owed:
+            self.owed, self.must_close = 1, True
         self.is_new = False
 
     def finished(self, keep_alive: bool) -> None:

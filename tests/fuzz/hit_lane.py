@@ -216,7 +216,7 @@ class Rig:
             elif piece not in (CUT, b""):
                 if number in set_aside:
                     await self._release()
-                lane_waits = bool(pod.app.port.lane_tasks)
+                lane_waits = any(connection._held is not None for connection in pod.app.port.answering)
                 if not client.closed:
                     transport.write(piece)
                     await loop.stillness()

@@ -19,8 +19,8 @@ import uvloop
 
 from proxy.config.routes import IdSettings
 from proxy.gate.build import build_filter
-from proxy.gate.filter import load_filter
 from proxy.gate.sources import open_list
+from proxy.gate.transfer import export_filter, load_filter
 
 SAMPLE = 200_000
 TICK = 0.001
@@ -90,7 +90,7 @@ async def run(path: str, count: int, kind: str, error_rate: float) -> None:
         return stored.get(index)
 
     async with measure() as exporting:
-        header = await built.export(write)
+        header = await export_filter(built, write)
     async with measure() as loading:
         loaded = await load_filter(header, read)
     print(f"export: {exporting} (into memory)\nload:   {loading} (from memory)")

@@ -11,8 +11,9 @@ import pytest
 from proxy.config.routes import IdSettings
 from proxy.gate import build
 from proxy.gate.build import build_filter
-from proxy.gate.filter import CHUNK_BYTES, Filter, FilterError, FilterHeader, load_filter
+from proxy.gate.filter import CHUNK_BYTES, Filter, FilterError, FilterHeader
 from proxy.gate.lists import ListError
+from proxy.gate.transfer import export_filter, load_filter
 
 INT = IdSettings(type="int")
 
@@ -85,7 +86,7 @@ def test_ten_million_ids_fit_in_30_mb():
 
 
 async def test_ids_set_the_same_bits_as_in_every_release_of_this_format():
-    header = await filled(numbers(1, 100)).export(Shelf().write)
+    header = await export_filter(filled(numbers(1, 100)), Shelf().write)
     assert (header.format, header.checksum) == (1, "b3d061f3bc0b65239fde6578803010bd")
 
 
@@ -93,7 +94,7 @@ async def test_ids_set_the_same_bits_as_in_every_release_of_this_format():
 @pytest.mark.parametrize(("highest", "stored"), [(2**64 - 1, 2**64 - 1), (2**70, 2**64 - 1), (7, 7)])
 async def test_a_filter_survives_storage(codec, highest, stored):
     original, shelf = filled([b"1", b"%d" % highest], room_for=1_000_000), Shelf()
-    header = codec.decode(codec.encode(await original.export(shelf.write)), type=FilterHeader)
+    header = codec.decode(codec.encode(await export_filter(original, shelf.write)), type=FilterHeader)
     assert header.chunks == len(shelf) == 3
     assert max(map(len, shelf.values())) == CHUNK_BYTES
     loaded = await load_filter(header, shelf.read)
@@ -110,7 +111,7 @@ async def test_an_export_stays_valid_while_ids_are_added():
         await shelf.write(index, chunk)
         original.add(b"%d" % (1000 + index))
 
-    loaded = await load_filter(await original.export(write_and_add), shelf.read)
+    loaded = await load_filter(await export_filter(original, write_and_add), shelf.read)
     assert all(id in loaded for id in ids)
     assert (loaded.count, loaded.highest) == (100, 99)
 
@@ -125,7 +126,7 @@ async def test_an_export_stays_valid_while_ids_are_added():
 )
 async def test_damaged_chunks_are_refused(damage, reason):
     shelf = Shelf()
-    header = await filled(numbers(0, 100)).export(shelf.write)
+    header = await export_filter(filled(numbers(0, 100)), shelf.write)
     shelf[0] = damage(shelf[0])
     with pytest.raises(FilterError, match=reason):
         await load_filter(header, shelf.read)
@@ -133,7 +134,7 @@ async def test_damaged_chunks_are_refused(damage, reason):
 
 async def test_a_foreign_or_damaged_header_is_refused():
     shelf = Shelf()
-    header = await filled(numbers(0, 100)).export(shelf.write)
+    header = await export_filter(filled(numbers(0, 100)), shelf.write)
     reshaped = {"slices": header.slices // 2, "bits_per_slice": header.bits_per_slice * 2}
     for changes, reason in [
         ({"format": 2}, "format 2"),

@@ -10,8 +10,9 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from proxy.config.routes import IdSettings
-from proxy.gate.filter import CHUNK_BYTES, Filter, FilterError, FilterHeader, load_filter
+from proxy.gate.filter import CHUNK_BYTES, Filter, FilterError, FilterHeader
 from proxy.gate.lists import ListError
+from proxy.gate.transfer import load_filter
 
 _ANSWER: msgspec.json.Decoder[FilterHeader | str] = msgspec.json.Decoder(FilterHeader | str)
 

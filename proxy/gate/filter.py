@@ -1,10 +1,9 @@
 """A Bloom filter of canonical ids, and the chunked form in which it travels."""
 
-import asyncio
 import math
 import mmap
 import operator
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, cycle
 
 import msgspec
@@ -95,65 +94,49 @@ class Filter:
         self._bits[list(map(operator.add, positions, cycle(self._slice_starts)))] = 1
         self.count += len(fingerprints)
 
-    async def export(self, write: Callable[[int, bytes], Awaitable[None]]) -> FilterHeader:
-        """Writes out every id added before the call. One added meanwhile may be left out."""
-        count, highest = self.count, self.highest
-        digest = self._new_digest()
-        starts = self._chunk_starts()
-        for index, start in enumerate(starts):
-            chunk = self._memory[start : start + CHUNK_BYTES]
-            digest.update(chunk)
-            await write(index, chunk)
-            await asyncio.sleep(0)  # `write` may never have to wait
+    def header(self) -> FilterHeader:
+        """Without its checksum, which `sealed` adds."""
+        highest = self.highest
         return FilterHeader(
             format=FORMAT,
             slices=self._slices,
             bits_per_slice=self._bits_per_slice,
             capacity=self.capacity,
             numeric=self._numeric,
-            count=count,
+            count=self.count,
             highest=None if highest is None else min(max(highest, _MSGPACK_LEAST), _MSGPACK_GREATEST),
             size=self.size,
-            chunks=len(starts),
-            checksum=digest.hexdigest(),
+            chunks=len(self.chunk_starts()),
+            checksum="",
         )
+
+    def chunks(self) -> Iterator[bytes]:
+        return (self._memory[start : start + CHUNK_BYTES] for start in self.chunk_starts())
+
+    def overwrite(self, start: int, chunk: bytes) -> None:
+        self._memory[start : start + len(chunk)] = chunk
 
     def surrender(self) -> Iterator[bytes]:
         """Yields the chunks and frees each, so that a handover needs memory for one filter. Ends this one."""
         del self._bits
-        for start in self._chunk_starts():
-            chunk = self._memory[start : start + CHUNK_BYTES]
+        for start, chunk in zip(self.chunk_starts(), self.chunks(), strict=True):
             self._memory.madvise(mmap.MADV_DONTNEED, start, len(chunk))
             yield chunk
 
-    def _chunk_starts(self) -> range:
+    def chunk_starts(self) -> range:
         return range(0, self.size, CHUNK_BYTES)
 
-    def _new_digest(self) -> xxhash.xxh3_128:
+    def new_digest(self) -> xxhash.xxh3_128:
         # The right bits read in the wrong shape would deny ids that exist.
         return xxhash.xxh3_128(b"%d %d " % (self._slices, self._bits_per_slice))
 
 
-async def load_filter(header: FilterHeader, read: Callable[[int], Awaitable[bytes | None]]) -> Filter:
-    """The filter that `Filter.export` wrote. `read` gives None for a chunk that is gone."""
-    loaded = _empty_filter(header)
-    digest = loaded._new_digest()
-    for index, start in enumerate(loaded._chunk_starts()):
-        chunk = await read(index)
-        if chunk is None:
-            raise FilterError(f"chunk {index} of the filter is missing")
-        if len(chunk) != min(CHUNK_BYTES, loaded.size - start):
-            raise FilterError(f"chunk {index} of the filter has the wrong length")
-        digest.update(chunk)
-        loaded._memory[start : start + len(chunk)] = chunk
-        await asyncio.sleep(0)  # `read` may never have to wait
-    if digest.hexdigest() != header.checksum:
-        raise FilterError("the filter does not match its checksum")
-    loaded.count, loaded.highest = header.count, header.highest
-    return loaded
+def sealed(header: FilterHeader, digest: xxhash.xxh3_128) -> FilterHeader:
+    """`digest` is the filter's `new_digest`, fed with every chunk."""
+    return msgspec.structs.replace(header, checksum=digest.hexdigest())
 
 
-def _empty_filter(header: FilterHeader) -> Filter:
+def empty_filter(header: FilterHeader) -> Filter:
     if header.format != FORMAT:
         raise FilterError(f"the filter has format {header.format}, and this version reads format {FORMAT}")
     shape = header.slices, header.bits_per_slice

@@ -14,8 +14,7 @@ from typing import NoReturn
 
 import ijson
 
-from proxy.config.routes import IdSettings
-from proxy.rules.ids import describe_id_rule, id_rule
+from proxy.rules.ids import IdRule, describe_id_rule, id_rule
 
 MAX_IDS = 250_000_000
 MAX_LIST_BYTES = 16 * 2**30
@@ -46,7 +45,7 @@ class ListError(Exception):
     """An id list cannot be used. The message says why."""
 
 
-def read_ids(stream: io.BufferedReader, settings: IdSettings) -> Iterator[bytes]:
+def read_ids(stream: io.BufferedReader, settings: IdRule) -> Iterator[bytes]:
     """The canonical ids of a list. They are the whole list only if no ListError follows them."""
     blocks = _blocks(stream)
     first = next(blocks, b"")
@@ -81,7 +80,7 @@ def _blocks(stream: io.BufferedReader) -> Iterator[bytes]:
         raise ListError(f"the gzip data is damaged: {error}") from None
 
 
-def _json_ids(blocks: Iterable[bytes], settings: IdSettings) -> Iterator[bytes]:
+def _json_ids(blocks: Iterable[bytes], settings: IdRule) -> Iterator[bytes]:
     canonical = id_rule(settings)
     events = _json_events(blocks)
     next(events)  # the opening bracket
@@ -119,7 +118,7 @@ def _json_events(blocks: Iterable[bytes]) -> Iterator[tuple[str, object]]:
             yield from events
             events.clear()
         parser.close()
-    except (ijson.JSONError, ValueError):
+    except (ijson.JSONError, ValueError, ArithmeticError):
         items = sum(kind != "end_array" for kind, _ in events) + seen - 1
         raise ListError(f"the JSON array is cut off or damaged near item {max(items, 1)}") from None
 
@@ -145,7 +144,7 @@ def _refuse_long_line(number: int, line: bytes) -> NoReturn:
     )
 
 
-def _column_ids(lines: Iterator[Line], settings: IdSettings) -> Iterator[bytes]:
+def _column_ids(lines: Iterator[Line], settings: IdRule) -> Iterator[bytes]:
     first, second = next(lines, None), next(lines, None)
     if first is None:
         return iter(())
@@ -218,7 +217,7 @@ def _expect_end(lines: Iterator[Line]) -> None:
 class _Column:
     """Turns the cells of one column into ids."""
 
-    def __init__(self, settings: IdSettings) -> None:
+    def __init__(self, settings: IdRule) -> None:
         self._settings = settings
         self._canonical = id_rule(settings)
 

@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from proxy.fleet.base import Fleet
-from proxy.gate.filter import Filter, FilterError, FilterHeader, load_filter
+from proxy.gate.filter import Filter, FilterError, FilterHeader
+from proxy.gate.transfer import export_filter, load_filter
 
 FORMAT = 1
 LIFETIME = 7 * 24 * 3600.0
@@ -70,7 +71,9 @@ class Shelf:
     async def store_bits(self, filter: Filter) -> tuple[str, FilterHeader]:
         """The chunks are short-lived until `store` confirms them, so a failed attempt leaves nothing."""
         bits = self._fresh_name()
-        header = await filter.export(lambda index, chunk: self._fleet.write(f"{bits}:{index}", chunk, 300))
+        header = await export_filter(
+            filter, lambda index, chunk: self._fleet.write(f"{bits}:{index}", chunk, 300)
+        )
         return bits, header
 
     async def has_bits(self, manifest: Manifest) -> bool:

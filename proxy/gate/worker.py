@@ -1,10 +1,10 @@
 """The process that builds a filter.
 
 It reads a list from standard input. It writes one JSON line, which is either the reason for refusing the
-list or a filter's header, and then that filter's chunks.
+list or a filter's header, and then that filter's chunks. Its memory counts against the pod, so it imports
+neither asyncio nor pydantic.
 """
 
-import asyncio
 import io
 import operator
 import os
@@ -17,13 +17,20 @@ from itertools import accumulate, chain, islice
 
 import msgspec
 
-from proxy.config.routes import IdSettings
-from proxy.gate.filter import Filter, fingerprint
+from proxy.gate.filter import Filter, fingerprint, sealed
 from proxy.gate.lists import ListError, read_ids
+from proxy.rules.ids import IdRule
 
 NICENESS = 10
 
 _BATCH = 4096
+
+
+class _Rule(msgspec.Struct):
+    type: str
+    min: int | None
+    max: int | None
+    pattern: str | None
 
 
 class Spool:
@@ -59,7 +66,7 @@ class Spool:
                 yield array("Q", batch)
 
 
-def build(stream: io.BufferedReader, settings: IdSettings, error_rate: float) -> Filter:
+def build(stream: io.BufferedReader, settings: IdRule, error_rate: float) -> Filter:
     parent = os.getppid()
     numeric = settings.type == "int"
     spool = Spool(numeric)
@@ -75,20 +82,19 @@ def build(stream: io.BufferedReader, settings: IdSettings, error_rate: float) ->
     return built
 
 
-async def _discard(index: int, chunk: bytes) -> None:
-    """The header has to go first, and its checksum takes a pass over the chunks."""
-
-
 def main(id_settings: str, error_rate: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the proxy too, which ends this process
     os.nice(NICENESS)
     with open(sys.stdin.fileno(), "rb") as stream, open(sys.stdout.fileno(), "wb") as output:
         try:
-            built = build(stream, IdSettings.model_validate_json(id_settings), float(error_rate))
+            built = build(stream, msgspec.json.decode(id_settings, type=_Rule), float(error_rate))
         except ListError as error:
             output.write(msgspec.json.encode(str(error)) + b"\n")
         else:
-            output.write(msgspec.json.encode(asyncio.run(built.export(_discard))) + b"\n")
+            digest = built.new_digest()
+            for chunk in built.chunks():
+                digest.update(chunk)
+            output.write(msgspec.json.encode(sealed(built.header(), digest)) + b"\n")
             output.writelines(built.surrender())
 
 

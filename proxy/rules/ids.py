@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable
-
-from proxy.config.routes import IdSettings
+from typing import Protocol
 
 MAX_ID_BYTES = 256
 MAX_INT = 2**64 - 1
@@ -16,13 +15,26 @@ _LEADING_INTEGER = re.compile(rb"[\s+]*(-?\d+)")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
-def id_rule(settings: IdSettings) -> Canonical:
+class IdRule(Protocol):
+    """A route's `id` settings."""
+
+    @property
+    def type(self) -> str: ...
+    @property
+    def min(self) -> int | None: ...
+    @property
+    def max(self) -> int | None: ...
+    @property
+    def pattern(self) -> str | None: ...
+
+
+def id_rule(settings: IdRule) -> Canonical:
     if settings.type == "int":
         return _integer(*_bounds(settings))
     return canonical_uuid if settings.type == "uuid" else _string(settings.pattern)
 
 
-def describe_id_rule(settings: IdSettings) -> str:
+def describe_id_rule(settings: IdRule) -> str:
     if settings.type == "int":
         return "an integer from {} to {}".format(*_bounds(settings))
     if settings.type == "uuid":
@@ -32,7 +44,7 @@ def describe_id_rule(settings: IdSettings) -> str:
     )
 
 
-def loose_id(settings: IdSettings, text: bytes) -> bytes | None:
+def loose_id(settings: IdRule, text: bytes) -> bytes | None:
     """The id that a forgiving parser finds in text that breaks the rule."""
     if settings.type == "string":
         return text.partition(b".")[0].strip() or None
@@ -45,7 +57,7 @@ def canonical_uuid(text: bytes) -> bytes | None:
     return b"-".join(found.groups()) if found else None
 
 
-def _bounds(settings: IdSettings) -> tuple[int, int]:
+def _bounds(settings: IdRule) -> tuple[int, int]:
     return settings.min or 0, MAX_INT if settings.max is None else settings.max
 
 

@@ -129,7 +129,8 @@ def of_target(router: Router, target: bytes) -> list[int]:
     found = []
     for route, segments in router.readings(path):
         found += [resource(route, segments, id) for id in named_ids(route, segments, query) or NO_ID]
-    return found + of_batch_target(router, target)
+        found.append(batch(segments))  # another pod may have a batch route that this one lacks
+    return list(dict.fromkeys(found + of_batch_target(router, target)))
 
 
 def of_batch_target(router: Router, target: bytes) -> list[int]:

@@ -70,7 +70,7 @@ class App:
         )
         self.service = Service(self.core)
         self.port = Port(self.service)
-        self.core.memory.buffered = lambda: self.core.fill_budget.used + self.port.backlog.size
+        self.core.memory.buffered = lambda: self.core.fill_budget.used + self.port.held_bytes
         self._warmer = Warmer(self.service)
         self.admin = Admin(self.core, self._warmer, self.why_not_ready)
         self._admin = web.AppRunner(self.admin.app, access_log=None, logger=SILENT, shutdown_timeout=1)

@@ -68,7 +68,7 @@ class OriginSettings(Section):
 
 class MemorySettings(Section):
     size: Size = written("128MiB")
-    """The memory cache, bookkeeping included. It makes room for `buffers` while they are in use."""
+    """The memory cache, bookkeeping included. It makes room for connections and for `buffers` in use."""
     max_entry: Size = written("1MiB")
     """Larger bodies are streamed through and not stored."""
     ttl: PositiveTime = written("30s")
@@ -153,7 +153,7 @@ class Settings(Section):
     ready_timeout: Time = written("30s")
     """The longest that readiness waits for gates and warm-up."""
     hit_lane: bool = True
-    """False sends memory hits through the general path too, which helps to isolate a fault."""
+    """False has aiohttp's server parse every request, which is slower but helps to isolate a fault."""
     defaults: Policy = Policy()
     """Route settings for every route."""
     routes: list[RouteSettings] = []

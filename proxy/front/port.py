@@ -20,6 +20,8 @@ from proxy.service.dispatch import Service
 from proxy.service.replies import Reply, own
 
 BACKLOG = 4096
+# About 2 KiB for a connection that stays in the lane, and 10 KiB for one that aiohttp has too.
+_CONNECTION_BYTES = 4096
 _DRAIN_POLL = 0.02
 _INTERNAL_ERROR = problem(
     500, "proxy_internal_error", "internal error", "The proxy failed; its log says how."
@@ -46,6 +48,10 @@ class Port:
         self.limits, self._logs_access = settings.limits, settings.log.access
         self.lane_open = settings.hit_lane and not self.draining
         self.backlog.budget = settings.memory.buffers
+
+    @property
+    def held_bytes(self) -> int:
+        return self.backlog.size + _CONNECTION_BYTES * len(self.connections)
 
     async def listen(self, address: Address) -> Address:
         self._listener = await self.loop.create_server(lambda: Connection(self), *address, backlog=BACKLOG)

@@ -9,7 +9,7 @@ from proxy.rules.keys import Profile
 from proxy.rules.routes import Route, Router
 
 
-class Read(Struct, gc=False):
+class Read(Struct):
     request: Request
     route: Route
     segments: list[bytes]

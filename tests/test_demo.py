@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import re
-import select
 import signal
 import socket
 import subprocess
@@ -21,6 +20,7 @@ from proxy.demo.caches import PRODUCT_TTL, STOCK_TTL
 from proxy.demo.database import POOL_SIZE
 from proxy.demo.drills import ABSENT_IDS, CROWD
 from proxy.demo.shop import open_shop
+from tests.support.wire import until
 
 DEMO = [sys.executable, "-m", "proxy", "demo"]
 
@@ -147,17 +147,23 @@ def test_the_drills_show_each_defence_and_the_curl_lines_work():
     assert "seawall_requests_total" in metrics
 
 
+def is_running(pid):
+    try:
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the child through /proc")
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_the_proxy_ends_with_the_demo(number):
     with started("--once") as demo:
         read_until(demo, "Penetration")
-        child = os.pidfd_open(int(Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text()))
+        child = int(Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text())
+        assert is_running(child)
         demo.send_signal(number)
         assert demo.wait() != 0
-    ended, _, _ = select.select([child], [], [], 30)
-    os.close(child)
-    assert ended
+    asyncio.run(until(lambda: not is_running(child), 30))
 
 
 def test_a_proxy_that_cannot_start_is_explained():

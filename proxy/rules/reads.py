@@ -6,7 +6,11 @@ from msgspec import Struct
 
 from proxy.model import Request, Response
 from proxy.rules.keys import Profile
-from proxy.rules.routes import Route, Router
+from proxy.rules.routes import Place, Route, Router
+
+_REMEMBERED_TARGETS = 16_384
+_REMEMBERED_LENGTH = 200
+_REMEMBERED_DEPTH = 8
 
 
 class Read(Struct):
@@ -31,9 +35,17 @@ class Read(Struct):
 
 
 def classify(router: Router, request: Request) -> Read:
-    target = request.target
-    path, _, query = target.partition(b"?")
-    bypass, batch = "", False
+    place = router.places.get(request.target) or _locate(router, request.target)
+    route, segments, target, bypass, id, refusal, batch = place
+    profile = route.keyer.profile(request)
+    key, bypass = target + profile.selector, bypass or profile.bypass
+    return Read(request, route, segments, target, profile, key, bypass, id, refusal, batch)
+
+
+def _locate(router: Router, asked: bytes) -> Place:
+    """What follows from the target alone. It is remembered, as most requests are for few targets."""
+    path, _, query = asked.partition(b"?")
+    target, bypass, batch = asked, "", False
     if found := router.find_plain(path):
         route, segments = found
     else:
@@ -41,16 +53,23 @@ def classify(router: Router, request: Request) -> Read:
     if query and router.batches and (batch_route := _batch_route(router, path, query)):
         route, batch = batch_route, True
     id = refusal = None
-    if route.id_segments and route.canonical_id and not batch:
-        id = route.canonical_id(b"/".join(segments[route.id_segments]))
+    if route.reads_query and query:
+        target, refusal = _apply_query_rules(route, path, query, batch)
+    if route.canonical_id and not batch:
+        if route.id_segments:
+            id = route.canonical_id(b"/".join(segments[route.id_segments]))
+        elif len(values := query_values(query, route.id_query or b"")) == 1:
+            id = route.canonical_id(values[0])
+            if b";" in query:  # some origins split there, and may find another id
+                bypass = "ambiguous-query"
         if id is None:
             refusal = route.invalid_id
-    profile = route.keyer.profile(request)
-    key, bypass = target + profile.selector, bypass or profile.bypass
-    read = Read(request, route, segments, target, profile, key, bypass, id, refusal, batch)
-    if route.reads_query and (query or route.id_query):
-        _apply_query_rules(read, path, query, batch)
-    return read
+    place = route, segments, target, bypass, id, refusal, batch
+    if len(asked) <= _REMEMBERED_LENGTH and len(segments) <= _REMEMBERED_DEPTH:
+        if len(router.places) >= _REMEMBERED_TARGETS:
+            router.places.clear()
+        router.places[asked] = place
+    return place
 
 
 def _doubtful_reading(router: Router, path: bytes) -> tuple[Route, list[bytes], str]:
@@ -79,25 +98,15 @@ def _batch_route(router: Router, path: bytes, query: bytes) -> Route | None:
     return None
 
 
-def _apply_query_rules(read: Read, path: bytes, query: bytes, batch: bool) -> None:
-    route = read.route
+def _apply_query_rules(route: Route, path: bytes, query: bytes, batch: bool) -> tuple[bytes, Response | None]:
+    """The target without ignored parameters, and the refusal if another is not allowed."""
     id_name = route.settings.batch.param.encode() if batch and route.settings.batch else route.id_query
-    pairs = query.split(b"&") if query else []
-    kept = []
-    for pair in pairs:
+    kept, refusal = [], None
+    for pair in query.split(b"&"):
         name = query_name(pair)
         if name != id_name and route.ignored_query(name):
             continue
         kept.append(pair)
         if route.allowed_query and pair and name != id_name and not route.allowed_query(name):
-            read.refusal = route.invalid_query
-    if len(kept) < len(pairs):
-        read.target = path + b"?" + b"&".join(kept) if kept else path
-        read.key = read.select(())
-    if route.id_query and route.canonical_id and not batch:
-        values = query_values(query, route.id_query)
-        read.id = route.canonical_id(values[0]) if len(values) == 1 else None
-        if read.id is None:
-            read.refusal = route.invalid_id
-        elif b";" in query:  # some origins split there, and may find another id
-            read.bypass = "ambiguous-query"
+            refusal = route.invalid_query
+    return (path + b"?" + b"&".join(kept) if kept else path), refusal

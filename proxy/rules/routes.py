@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 from proxy.config.routes import GateSettings, RouteSettings
 from proxy.config.schema import UNMATCHED, Settings
-from proxy.model import Terms
+from proxy.model import Response, Terms
 from proxy.rules import paths
 from proxy.rules.headers import wildcards
 from proxy.rules.ids import describe_id_rule, id_rule, loose_id
@@ -48,7 +48,7 @@ class Route:
         self.id_query = own.id.query.encode() if own.id and own.id.query else None
         self.ignored_query = wildcards(own.ignore_query).fullmatch
         self.allowed_query = None if own.allow_query is None else wildcards(own.allow_query).fullmatch
-        self.reads_query = bool(own.ignore_query or self.allowed_query or self.id_query)
+        self.reads_query = bool(own.ignore_query or self.allowed_query)
         self.gate = own.name if isinstance(own.gate, GateSettings) else own.gate
         self.fallback = canned(own.fallback, "fallback") if own.fallback else None
 
@@ -105,6 +105,10 @@ class Route:
         return segments
 
 
+# The route, segments, target, bypass, id, refusal and batch of a `Read`.
+Place = tuple[Route, list[bytes], bytes, str, bytes | None, Response | None, bool]
+
+
 class Router:
     def __init__(self, settings: Settings) -> None:
         self.routes = [Route(route, settings, rank) for rank, route in enumerate(settings.routes)]
@@ -112,6 +116,7 @@ class Router:
         self.unmatched = Route(rest, settings, len(self.routes))
         matcher = paths.Matcher([(route.pattern, route) for route in self.routes], self.unmatched)
         self.find, self.find_plain = matcher.find, matcher.find_plain
+        self.places: dict[bytes, Place] = {}
         self.batches = {
             route.settings.batch.path.encode().lower().rstrip(b"/"): route
             for route in reversed(self.routes)

@@ -83,7 +83,7 @@ class Reader:
 
     def _recall(self, read: Read, now: float, fetcher: Fetcher) -> Reply | None:
         entry = self._core.find(read, now)
-        if entry is None or now >= entry.expires + entry.revalidate_for:
+        if entry is None or (now >= entry.expires and now >= entry.expires + entry.revalidate_for):
             return None
         entry.uses += 1
         self._core.hot.see(read.key)

@@ -56,11 +56,13 @@ class RedisFleet(Member):
     ) -> Found | Lease | str:
         if self.up and not self._data.broken.is_set():
             name = self._name(read, read.key)
-            with suppress(Unavailable):
+            try:
                 value = await self._gets.submit(name)
                 if value and (entry := await self._usable(value, read, wanted)):
                     return Found(entry, False)
                 return await self._lease_or_wait(read, name, value or b"", wanted, patience)
+            except Unavailable:
+                return Lease()
         return Lease()
 
     def unleased(self, read: Read) -> Lease:

@@ -143,7 +143,7 @@ class Connection(asyncio.Protocol):
 
     def _answer_later(self, data: bytes, read: Read) -> bool:
         # httptools keeps the space after a value. That can only make a hit miss, but no origin may see it.
-        if data.find(b" \r") >= 0 or data.find(b"\t\r") >= 0:
+        if tuple(map(bytes.rstrip, read.request.values)) != read.request.values:
             return False
         self.owed, self._lane_open, self._held = 1, False, b""
         read.request.on_interim = self.send_hint

@@ -1,5 +1,6 @@
 """Works out what a request asks for: its route, its id and its key."""
 
+from random import random
 from urllib.parse import unquote_to_bytes
 
 from msgspec import Struct
@@ -11,6 +12,8 @@ from proxy.rules.routes import Place, Route, Router
 _REMEMBERED_TARGETS = 16_384
 _REMEMBERED_LENGTH = 200
 _REMEMBERED_DEPTH = 8
+# A full memo starts anew only now and then, or a scan would pay for filling it over and over.
+_FORGET_CHANCE = 1 / (32 * _REMEMBERED_TARGETS)
 
 
 class Read(Struct):
@@ -65,10 +68,11 @@ def _locate(router: Router, asked: bytes) -> Place:
         if id is None:
             refusal = route.invalid_id
     place = route, segments, target, bypass, id, refusal, batch
-    if len(asked) <= _REMEMBERED_LENGTH and len(segments) <= _REMEMBERED_DEPTH:
-        if len(router.places) >= _REMEMBERED_TARGETS:
-            router.places.clear()
-        router.places[asked] = place
+    if len(router.places) < _REMEMBERED_TARGETS:
+        if len(asked) <= _REMEMBERED_LENGTH and len(segments) <= _REMEMBERED_DEPTH:
+            router.places[asked] = place
+    elif random() < _FORGET_CHANCE:
+        router.places.clear()
     return place
 
 

@@ -21,7 +21,7 @@ from proxy.service.replies import Reply, own
 
 BACKLOG = 4096
 # About 2 KiB for a connection that stays in the lane, and 10 KiB for one that aiohttp has too.
-_CONNECTION_BYTES = 4096
+_CONNECTION_BYTES = 8192
 _DRAIN_POLL = 0.02
 _INTERNAL_ERROR = problem(
     500, "proxy_internal_error", "internal error", "The proxy failed; its log says how."

@@ -11,7 +11,7 @@ from aiohttp import web
 from proxy.clock import Clock
 from proxy.config.document import ConfigError
 from proxy.config.load import Sources
-from proxy.config.schema import UNMATCHED, Settings
+from proxy.config.schema import Settings
 from proxy.config.units import Address, parse_address
 from proxy.fleet.base import Fleet
 from proxy.front.admin import Admin
@@ -133,7 +133,7 @@ class App:
     def _apply(self, settings: Settings, router: Router) -> None:
         core = self.core
         core.settings, core.router = settings, router
-        names = [*(route.name for route in router.routes), UNMATCHED]
+        names = [route.name for route in router.every_route]
         logging.getLogger("proxy").setLevel(settings.log.level.upper())
         core.metrics.declare_routes(names)
         core.memory.limit, core.ledger.trust_for = settings.memory.size, settings.memory.ttl

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from operator import le
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -96,6 +96,8 @@ class Entry(Response, gc=False):
     stamp: int = 0
     """The position in the ledger up to which it is known to be valid."""
     uses: int = 0
+    route: Any = None
+    """The `Route` that last served it in this process."""
 
     @property
     def useful_until(self) -> float:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from proxy.config.routes import BatchSettings, IdSettings
+from proxy.front.lane import Lane
 from proxy.local.memory import Memory, weight
 from proxy.rules import batches
 from proxy.rules.entries import make_entry
@@ -75,11 +76,16 @@ def test_requests_in_any_order_and_split_anywhere_fare_alike_with_and_without_th
     hit_lane.check(b"".join(request + gap for request, gap in parts))
 
 
-def test_the_comparison_does_go_through_the_lane():
-    rig = hit_lane.rig()
-    before = rig.lane_answers
-    hit_lane.check(hit_lane.CUT.join([hit_lane.HOT] * 3))
-    assert rig.lane_answers == before + 3
+def test_the_comparison_does_go_through_the_lane_and_a_template(monkeypatch):
+    take, taken = Lane.take, []
+
+    def noting(lane, target, profile, parsed):
+        taken.append(type(parsed).__name__)
+        return take(lane, target, profile, parsed)
+
+    monkeypatch.setattr(Lane, "take", noting)
+    hit_lane.check(hit_lane.HOT + hit_lane.AGAIN + hit_lane.HOT)
+    assert taken[-2:] == ["Request", "Match"]
 
 
 @seeded

@@ -21,7 +21,7 @@ end
 local filled = {}
 
 function request()
-   local parts = templates[math.floor(number / keys) % #templates + 1]
+   local parts = templates[number % #templates + 1]
    local key = number
    for i = 1, #parts do
       if parts[i] == "id" then

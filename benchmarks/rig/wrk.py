@@ -14,7 +14,7 @@ STRIDE = 7919
 
 @dataclass(frozen=True)
 class Load:
-    """Each `{id}` is the next key and `{unique}` never repeats. Templates take turns, a pass each."""
+    """Each `{id}` is the next key and `{unique}` never repeats. Templates take turns."""
 
     templates: tuple[str, ...]
     keys: int = 10_000
@@ -22,7 +22,7 @@ class Load:
     connections: int = 64
 
     def request(self, number: int) -> str:
-        template = self.templates[number // self.keys % len(self.templates)]
+        template = self.templates[number % len(self.templates)]
         head, *rest = template.replace("{unique}", f"{number:012x}").split("{id}")
         ids = (self.first_id + key * STRIDE % self.keys for key in range(number, number + len(rest)))
         return head + "".join(f"{product}{text}" for product, text in zip(ids, rest, strict=True))

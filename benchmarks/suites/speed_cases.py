@@ -72,6 +72,8 @@ class Case:
     """What fills the cache, when the load itself does not."""
     varnish_load: Load | None = None
     least_seconds: int = 1
+    purges_per_second: int = 0
+    """Of other paths. Each makes every entry due for a check."""
 
     @property
     def reaches_origin(self) -> bool:
@@ -84,6 +86,11 @@ class Case:
 
 def _get(*headers: str, target: str = PRODUCT, base: Headers = PLAIN) -> Load:
     return Load((request(target, headers=(*base, *headers)),))
+
+
+def _in_turn(first: Load, second: Load, third: Load) -> Load:
+    # 3 divides neither the keys nor the connections, so each of those meets every template.
+    return Load(first.templates + second.templates + third.templates, keys=3334)
 
 
 def _send(method: str, target: str, body: str | None) -> Load:
@@ -124,7 +131,6 @@ def _batch(size: int) -> Case:
 
 
 _SMALL = _body("200b", "200 B", 200, 1000)
-_LANGUAGES = tuple(_get(f"Accept-Language: {tag}").templates[0] for tag in ("en", "de", "fr", "ja"))
 
 CASES = (
     HIT,
@@ -139,8 +145,8 @@ CASES = (
     # HAProxy 2.6 stores neither a response that varies by language nor a 404.
     Case(
         "vary",
-        "Hit, 4 languages",
-        Load(_LANGUAGES, 2500),
+        "Hit, 3 languages in turn",
+        _in_turn(*(_get(f"Accept-Language: {tag}") for tag in ("en", "de", "ja"))),
         Setup(Behaviour(vary="Accept-Language")),
         CACHES[:2],
     ),
@@ -183,6 +189,8 @@ CASES = (
     _batch(200),
     Case("browser", "Hit, a browser's headers", _get(base=BROWSER)),
     Case("mesh", "Hit, a service mesh's headers", _get(base=MESH)),
+    Case("mixed", "Hit, 3 kinds of client in turn", _in_turn(GET, _get(base=BROWSER), _get(base=MESH))),
+    _beside_hit("purging", "Hit, beside 100 purges a second", GET, purges_per_second=100),
     *map(_connections, (1, 1000, 5000)),
     Case("new-connection", "Hit, a new connection each", _get("Connection: close"), fill=GET),
     _beside_hit("routes-200", "Hit, 200 routes", GET, setup=Setup(routing=Routing(routes=200))),

@@ -1,11 +1,13 @@
 """Runs one speed case against one server, and checks that the server did what the case claims."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from benchmarks.model import HAPROXY, NGINX, RECIPE, RELAY, SEAWALL, VARNISH, require
-from benchmarks.rig.client import Response, call, complete, send_all
+from benchmarks.rig.client import Response, call, clients, complete, request, send_all
 from benchmarks.rig.lab import LOAD_CORE, SERVER_CORE, Lab
+from benchmarks.rig.pace import paced
 from benchmarks.rig.seawall import Seawall
 from benchmarks.rig.servers import Baseline, Cache, Haproxy, Nginx, Origin, Redis, Server, Varnish
 from benchmarks.rig.wrk import Summary, wrk
@@ -95,12 +97,26 @@ class Contender:
 
     def measure(self, seconds: int) -> Sample:
         before, cpu = self._counts(), self.server.process.cpu_seconds()
-        summary = wrk(self._port, self._load, self._numbers(1)[0], max(seconds, self._case.least_seconds))
+        seconds = max(seconds, self._case.least_seconds)
+        with ThreadPoolExecutor() as beside:
+            load = beside.submit(wrk, self._port, self._load, self._numbers(1)[0], seconds)
+            if self._case.purges_per_second:
+                complete(self._purge(seconds, self._case.purges_per_second))
+            summary = load.result()
         cpu = self.server.process.cpu_seconds() - cpu
         self._numbers(summary.requests + self._load.connections + 1)
         self._verify(summary, self._counts() - before)
         per_second = summary.requests / summary.duration_us * 1e6
         return Sample(cpu / summary.requests * 1e6, per_second, summary.p99_us / 1000)
+
+    async def _purge(self, seconds: int, per_second: int) -> None:
+        assert isinstance(self.server, Seawall)
+        async with clients([self.server.admin_port]) as (admin,):
+
+            async def purge(number: int) -> None:
+                await admin.send(request("/purge", "POST", body=f'{{"paths": ["/other/{number}"]}}'), 200)
+
+            await paced(seconds * per_second, per_second, purge)
 
     def _verify(self, summary: Summary, counts: Counter[str]) -> None:
         case, answered = self._case, summary.requests

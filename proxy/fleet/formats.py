@@ -55,7 +55,9 @@ def _is_sound(entry: Entry) -> bool:
     times = (
         entry.fetched + entry.born + entry.refresh_at + entry.expires + entry.revalidate_for + entry.error_for
     )
-    if entry.stamp or entry.uses or not isfinite(times + sum(entry.terms.lifetimes)):
+    if entry.stamp or entry.uses or entry.route is not None:
+        return False
+    if not isfinite(times + sum(entry.terms.lifetimes)):
         return False
     return bool(entry.vary) or (
         entry.head.startswith(b"HTTP/1.1 %d " % entry.status) and entry.head.endswith(b"\r\n")

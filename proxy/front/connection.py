@@ -1,8 +1,8 @@
-"""A client's connection: the hit lane, the limits that aiohttp lacks, and aiohttp behind them.
+"""A client's connection: which of its bytes go to the hit lane and which to aiohttp, and what it is owed.
 
-Every byte goes through httptools, which tells where messages begin and end. That is how the lane knows that
-nothing is pending, and that what looks like a request is not part of another's body. The lane takes only a
-whole, plain GET on an idle connection. aiohttp gets all other bytes untouched, and is not even set up for a
+Every byte goes through httptools, unless it is part of a whole request that fits the lane's template. That
+tells where messages begin and end: that nothing is pending, and that what looks like a request is not part of
+another's body. aiohttp gets the bytes that the lane leaves, untouched, and is not even set up for a
 connection that never needs it.
 """
 
@@ -19,17 +19,17 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from proxy.front import limits
 from proxy.front.handler import Handler
-from proxy.front.respond import CLOSE, serve
-from proxy.model import Fields, Request
+from proxy.front.lane import Lane
+from proxy.front.respond import serve
+from proxy.model import Fields
 from proxy.rules.fields import format_head
-from proxy.rules.reads import Read, classify
+from proxy.rules.reads import Read
 
 if TYPE_CHECKING:
     from proxy.front.port import Port
 
 _BEGIN, _HEAD_END, _END = range(3)
 _LARGE_BODY = 16 * 1024
-_FRAGMENT = ord("#")
 
 
 class Connection(asyncio.Protocol):
@@ -50,7 +50,7 @@ class Connection(asyncio.Protocol):
         )
         self._feed: Callable[[bytes], object] = HttpRequestParser(callbacks).feed_data
         self._handler: Handler | None = None
-        self._lane_open = True
+        self._lane, self._lane_open = Lane(self), True
         self._held: bytes | None = None
         """While the lane waits for an answer, the bytes that came after its request."""
         self._reading = _END
@@ -83,6 +83,11 @@ class Connection(asyncio.Protocol):
         self.port.admit(self)
 
     def data_received(self, data: bytes) -> None:
+        lane = self._lane
+        if self._lane_open and (template := lane.template) is not None:
+            found = template.match(data)
+            if found is not None and lane.take(found[1], template.profile, found):
+                return
         if self._held is not None:
             self._held += data
             self.transport.pause_reading()
@@ -101,7 +106,8 @@ class Connection(asyncio.Protocol):
             if not self.in_head or _HEAD_END in events:
                 events.append(_BEGIN)
         else:
-            if self._lane_open and len(events) == 4 and events[3] is _END and self._take(data, events[1]):
+            is_one_message = len(events) == 4 and events[3] is _END
+            if self._lane_open and is_one_message and lane.take_parsed(data, events[1], headers):
                 events.clear()
                 headers.clear()
                 return
@@ -111,45 +117,12 @@ class Connection(asyncio.Protocol):
         else:
             self.handler().data_received(data)
 
-    def _take(self, data: bytes, target: bytes) -> bool:
-        """Takes `data` into the lane if it is exactly one plain GET."""
-        port, headers = self.port, self._headers
-        if not (
-            port.lane_open
-            and len(data) <= limits.MAX_TARGET
-            and data.startswith(b"GET %b HTTP/1.1\r\n" % target)
-            and data.count(b"\n") == len(headers) + 2  # or a name was repeated
-            and target[0] == 0x2F
-            and _FRAGMENT not in target
-        ):
-            return False
-        request = Request(b"GET", target, tuple(headers), tuple(headers.values()), self.peer)
-        read = classify(port.core.router, request)
-        if not read.profile.ordinary:
-            return False
-        self.since = now = port.clock()
-        self.is_new = False
-        reply = port.at_once(read, now)
-        if reply is None:
-            return self._answer_later(data, read)
-        port.account(request, reply)
-        response = reply.response
-        if read.profile.closes:
-            self.send(response.head, reply.lines + CLOSE, response.body)
-            self.close()
-        else:
-            self.send(response.head, reply.lines, response.body)
-        return True
-
-    def _answer_later(self, data: bytes, read: Read) -> bool:
-        # httptools keeps the space after a value. That can only make a hit miss, but no origin may see it.
-        if tuple(map(bytes.rstrip, read.request.values)) != read.request.values:
-            return False
+    def answer_later(self, read: Read) -> None:
+        """Keeps a request of the lane's that has to wait. Bytes that follow it are set aside meanwhile."""
         self.owed, self._lane_open, self._held = 1, False, b""
         read.request.on_interim = self.send_hint
         answer = serve(self, read.request, read, not read.profile.closes)
         self.port.answering[self] = self.port.loop.create_task(answer)
-        return True
 
     def handler(self) -> Handler:
         if self._handler is None:
@@ -224,6 +197,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.port.forget(self)
+        del self._lane  # it refers back, and a cycle would wait for the collector
         if self.on_gone:
             self.on_gone()
         if self._handler:

@@ -14,9 +14,11 @@ from proxy.front.backlog import Backlog
 from proxy.front.connection import Connection
 from proxy.front.handler import WholeRequest, handle
 from proxy.front.respond import CLOSE
+from proxy.front.templates import Templates
 from proxy.model import Outcome, Request, Response
 from proxy.rules.problems import problem
 from proxy.service.dispatch import Service
+from proxy.service.repeat import Repeater
 from proxy.service.replies import Reply, own
 
 BACKLOG = 4096
@@ -35,6 +37,7 @@ class Port:
     def __init__(self, service: Service) -> None:
         self.service, self.core = service, service.core
         self.clock, self.at_once = self.core.clock, service.reader.at_once
+        self.repeater, self.templates = Repeater(self.core), Templates(self.clock)
         self._requests = self.core.metrics.requests
         self.loop = asyncio.get_running_loop()
         self.server = web.Server(handle, request_factory=partial(WholeRequest, loop=self.loop))
@@ -47,6 +50,7 @@ class Port:
     def configure(self, settings: Settings) -> None:
         self.limits, self._logs_access = settings.limits, settings.log.access
         self.lane_open = settings.hit_lane and not self.draining
+        self.repeater.configure(on=self.lane_open and not self._logs_access)
         self.backlog.budget = settings.memory.buffers
 
     @property
@@ -131,7 +135,8 @@ class Port:
         """Kubernetes goes on sending requests for a moment after SIGTERM, so the port closes last."""
         loop = self.loop
         began = loop.time()
-        self.draining, self.lane_open = True, False
+        self.draining = True
+        self.configure(self.core.settings)
         busy = [connection for connection in self.connections if connection.owed]
         while loop.time() < began + timeout and (
             loop.time() < began + delay or any(c.owed and not c.is_endless for c in busy)

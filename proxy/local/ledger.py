@@ -43,6 +43,8 @@ class Ledger:
         """An entry with this stamp is valid, and needs no review."""
         self._capacity = capacity
         self._floor = 0
+        self._last_broad = 0
+        """Since this position, all that has happened is in `_marks`, under the labels of entries."""
         self._marks: dict[int, _Mark] = {}
         self._older_marks: dict[int, _Mark] = {}
         self._older_until = 0
@@ -59,6 +61,8 @@ class Ledger:
         mark = _Mark(self.position, change.at, change.at + change.lag)
         if change.lag:
             self._longest_lag = max(self._longest_lag, mark.lags_until)
+        if change.soft or EVERYTHING in change.labels:
+            self._last_broad = self.position
         for label in change.labels:
             label |= _SOFT if change.soft else 0
             earlier = self._mark(label)
@@ -72,8 +76,21 @@ class Ledger:
 
     def review(self, entry: Entry, now: float, strict: bool) -> bool:
         """Whether the entry may still be used. Updates its stamp and, after a soft purge, its expiry."""
-        if entry.stamp == self.settled:
+        stamp = entry.stamp
+        if stamp == self.settled:
             return True
+        for label in entry.labels:
+            mark = self._marks.get(label)
+            if mark is not None and mark.position > stamp:
+                return False
+        if stamp < self._last_broad and not self._survives_broad_changes(entry, now, strict):
+            return False
+        entry.stamp = self.position
+        if self._cut_off_since is None:
+            return True
+        return not strict and now < self._trusted_until(entry, self._cut_off_since)
+
+    def _survives_broad_changes(self, entry: Entry, now: float, strict: bool) -> bool:
         if self.last_change(entry.labels, hard_only=True) > entry.stamp:
             return False
         for label in (EVERYTHING, *entry.labels):
@@ -85,10 +102,7 @@ class Ledger:
                 if strict:
                     return False
                 entry.end_by(self._trusted_until(entry, doubt.since))
-        entry.stamp = self.position
-        if self._cut_off_since is None:
-            return True
-        return not strict and now < self._trusted_until(entry, self._cut_off_since)
+        return True
 
     def last_change(self, labels: Iterable[int], *, hard_only: bool = False) -> int:
         """The latest position at which something with these labels was, or may have been, invalidated."""
@@ -116,6 +130,7 @@ class Ledger:
         while self._doubts and self._doubts[0].noticed + self.trust_for < now:
             self._floor = max(self._floor, self._doubts.pop(0).position)
         self._doubts.append(_Doubt(self.position, since, now))
+        self._last_broad = self.position
         self._shared_floor = self.position // _STEP * _STEP
 
     def follow(self, epoch: int, sequence: int, since: float, now: float) -> None:
@@ -162,3 +177,4 @@ class Ledger:
         self._floor = max(self._floor, self._older_until)
         self._forgotten_lag, self._older_lag = self._older_lag, self._longest_lag
         self._older_marks, self._marks, self._older_until = self._marks, {}, self.position
+        self._last_broad = self.position

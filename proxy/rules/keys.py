@@ -37,6 +37,7 @@ class HeaderPolicy:
 class Profile(Struct, frozen=True):
     """All that the cache needs to know of one set of headers."""
 
+    keyer: "Keyer"
     selector: bytes
     """The end of the key: a space, and a digest of `keyed`."""
     keyed: tuple[tuple[bytes, bytes], ...]
@@ -193,6 +194,7 @@ class Keyer:
         # A range of compressed bytes is of no use to a client that decompresses as it reads.
         accepted = None if b"range" in places else self._value(request, places, b"accept-encoding")
         return Profile(
+            keyer=self,
             selector=b" " + _digest(lines),
             keyed=tuple(keyed),
             bypass=_bypass_reason(every, places, bool(credentials) and policy.credentials == "bypass"),

@@ -1,19 +1,12 @@
 """Works out what a request asks for: its route, its id and its key."""
 
-from random import random
 from urllib.parse import unquote_to_bytes
 
 from msgspec import Struct
 
 from proxy.model import Request, Response
 from proxy.rules.keys import Profile
-from proxy.rules.routes import Place, Route, Router
-
-_REMEMBERED_TARGETS = 16_384
-_REMEMBERED_LENGTH = 200
-_REMEMBERED_DEPTH = 8
-# A full memo starts anew only now and then, or a scan would pay for filling it over and over.
-_FORGET_CHANCE = 1 / (32 * _REMEMBERED_TARGETS)
+from proxy.rules.routes import Route, Router
 
 
 class Read(Struct):
@@ -38,17 +31,8 @@ class Read(Struct):
 
 
 def classify(router: Router, request: Request) -> Read:
-    place = router.places.get(request.target) or _locate(router, request.target)
-    route, segments, target, bypass, id, refusal, batch = place
-    profile = route.keyer.profile(request)
-    key, bypass = target + profile.selector, bypass or profile.bypass
-    return Read(request, route, segments, target, profile, key, bypass, id, refusal, batch)
-
-
-def _locate(router: Router, asked: bytes) -> Place:
-    """What follows from the target alone. It is remembered, as most requests are for few targets."""
-    path, _, query = asked.partition(b"?")
-    target, bypass, batch = asked, "", False
+    path, _, query = request.target.partition(b"?")
+    target, bypass, batch = request.target, "", False
     if found := router.find_plain(path):
         route, segments = found
     else:
@@ -67,13 +51,9 @@ def _locate(router: Router, asked: bytes) -> Place:
                 bypass = "ambiguous-query"
         if id is None:
             refusal = route.invalid_id
-    place = route, segments, target, bypass, id, refusal, batch
-    if len(router.places) < _REMEMBERED_TARGETS:
-        if len(asked) <= _REMEMBERED_LENGTH and len(segments) <= _REMEMBERED_DEPTH:
-            router.places[asked] = place
-    elif random() < _FORGET_CHANCE:
-        router.places.clear()
-    return place
+    profile = route.keyer.profile(request)
+    key, bypass = target + profile.selector, bypass or profile.bypass
+    return Read(request, route, segments, target, profile, key, bypass, id, refusal, batch)
 
 
 def _doubtful_reading(router: Router, path: bytes) -> tuple[Route, list[bytes], str]:

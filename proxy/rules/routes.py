@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 from proxy.config.routes import GateSettings, RouteSettings
 from proxy.config.schema import UNMATCHED, Settings
-from proxy.model import Response, Terms
+from proxy.model import Terms
 from proxy.rules import paths
 from proxy.rules.headers import wildcards
 from proxy.rules.ids import describe_id_rule, id_rule, loose_id
@@ -105,18 +105,14 @@ class Route:
         return segments
 
 
-# The route, segments, target, bypass, id, refusal and batch of a `Read`.
-Place = tuple[Route, list[bytes], bytes, str, bytes | None, Response | None, bool]
-
-
 class Router:
     def __init__(self, settings: Settings) -> None:
         self.routes = [Route(route, settings, rank) for rank, route in enumerate(settings.routes)]
         rest = RouteSettings(name=UNMATCHED, path="/{path:path}", jitter=0)
         self.unmatched = Route(rest, settings, len(self.routes))
+        self.every_route = [*self.routes, self.unmatched]
         matcher = paths.Matcher([(route.pattern, route) for route in self.routes], self.unmatched)
         self.find, self.find_plain = matcher.find, matcher.find_plain
-        self.places: dict[bytes, Place] = {}
         self.batches = {
             route.settings.batch.path.encode().lower().rstrip(b"/"): route
             for route in reversed(self.routes)

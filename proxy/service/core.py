@@ -37,6 +37,10 @@ class Core:
     enabled: bool = True
     """The configuration and the kill switch both allow caching."""
 
+    def is_local(self, route: Route) -> bool:
+        """Whether memory may answer the route's reads without a word from the origin or the fleet."""
+        return not (route.shadow or (route.strict and self.fleet.shared))
+
     def find(self, read: Read, now: float) -> Entry | None:
         """The valid entry for a read in memory, fresh or not. Points `read.key` at the variant."""
         entry = self.memory.get(read.key)

@@ -30,9 +30,7 @@ class Reader:
             return None
         if read.refusal:
             return own(route, "invalid", read.refusal, now)
-        if read.bypass or (route.strict and core.fleet.shared):
-            return None
-        return self._recall(read, now, fetch)
+        return None if self._needs_more_than_memory(read) else self._recall(read, now, fetch)
 
     async def answer(self, read: Read, fetcher: Fetcher = fetch, *, background: bool = False) -> Reply:
         core, route = self._core, read.route
@@ -79,7 +77,7 @@ class Reader:
             await invalidate.announce(core, route, [read.id])
 
     def _needs_more_than_memory(self, read: Read) -> bool:
-        return bool(read.refusal or read.bypass or (read.route.strict and self._core.fleet.shared))
+        return bool(read.refusal or read.bypass or not self._core.is_local(read.route))
 
     def _recall(self, read: Read, now: float, fetcher: Fetcher) -> Reply | None:
         entry = self._core.find(read, now)

@@ -36,16 +36,20 @@ class Reply(Struct):
 
 
 def from_entry(read: Read, entry: Entry, outcome: Outcome, now: float, how: bytes, detail: bytes) -> Reply:
+    entry.route = read.route
+    response = tailor(entry, read.request, read.profile) if read.profile.conditional else entry
+    verdict: Verdict = "not_found" if entry.not_found else "ok" if entry.status < 300 else "other"
+    return Reply(read.route, outcome, response, entry_lines(entry, now, how, detail), verdict)
+
+
+def entry_lines(entry: Entry, now: float, how: bytes, detail: bytes) -> bytes:
     age = now - entry.born
-    lines = b"Age: %d\r\nCache-Status: seawall; %b; ttl=%d; detail=%b\r\n" % (
-        floor(age) if age > 0 else 0,
+    return b"Age: %d\r\nCache-Status: seawall; %b; ttl=%d; detail=%b\r\n" % (
+        floor(age) if age > 0.0 else 0,
         how,
         floor(entry.expires - now),
         detail,
     )
-    response = tailor(entry, read.request, read.profile) if read.profile.conditional else entry
-    verdict: Verdict = "not_found" if entry.not_found else "ok" if entry.status < 300 else "other"
-    return Reply(read.route, outcome, response, lines, verdict)
 
 
 def cache_status(how: str, detail: str = "") -> bytes:

@@ -1,8 +1,9 @@
 """Any byte stream, split anywhere, gets the same responses with and without the hit lane, and the origin sees
 the same requests.
 
-The input is what one client sends. Four control bytes are not sent, but split it and say what happens there.
+The input is what one client sends. Five control bytes are not sent, but split it and say what happens there.
 The origin holds its answers to `/slow` until RELEASE, so that later requests arrive while one is pending.
+AGAIN repeats what came before it, until the lane has a template for that.
 
 While the lane itself waits for the origin, it sets further bytes aside. That has to be just as if they had
 arrived after the answer, so that is when the other proxy is sent them.
@@ -14,10 +15,12 @@ import logging
 import re
 import socket
 import tempfile
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
 from proxy.front.connection import Connection
+from proxy.front.lane import STREAK_FOR_A_TEMPLATE
 from proxy.front.limits import MAX_HEADERS
 from tests.fuzz.still_loop import StillLoop
 from tests.support.origin import Origin, Say, cacheable
@@ -25,7 +28,7 @@ from tests.support.pods import InProcess
 from tests.support.routes import everything, product
 from tests.support.wire import request_bytes
 
-EXPIRE, HALF_CLOSE, CUT, RELEASE = MARKS = (b"\x1c", b"\x1d", b"\x1e", b"\x1f")
+AGAIN, EXPIRE, HALF_CLOSE, CUT, RELEASE = MARKS = (b"\x1b", b"\x1c", b"\x1d", b"\x1e", b"\x1f")
 
 
 def _get(target, **headers):
@@ -66,6 +69,11 @@ REQUESTS = [
 ]
 SEEDS = [
     *(CUT.join([request, request, HOT]) for request in REQUESTS),
+    *(request + AGAIN + request + CUT + HOT for request in REQUESTS),
+    *(HOT + AGAIN + request + CUT + HOT for request in REQUESTS),
+    _get("/varies", User_Agent="one") + AGAIN + _get("/varies", User_Agent="two"),
+    _get("/hot", If_None_Match='"v"') + AGAIN + _get("/hot", If_None_Match='"w"'),
+    _get("/hot", X_Request_Id="1") + AGAIN + _get("/slow", X_Request_Id="2 ") + CUT + HOT,
     *(CUT.join([request_bytes("HEAD", "/slow"), request, HOT]) for request in REQUESTS[:3]),
     *(request + EXPIRE + request + CUT + request + HALF_CLOSE for request in REQUESTS[:3]),
 ]
@@ -128,6 +136,11 @@ class _Client(asyncio.Protocol):
         self.closed = True
 
 
+def _outcomes(pod):
+    counted = pod.core.metrics.requests.items()
+    return Counter({(route, outcome): count for route, its in counted for outcome, count in its.items()})
+
+
 class Rig:
     """Two proxies that differ only in `hit_lane`, taking turns at one origin."""
 
@@ -136,21 +149,13 @@ class Rig:
         self.loop = StillLoop(self.origin.accept)
         self._directory = tempfile.TemporaryDirectory()
         self.pods = [self.loop.run_until_complete(self._start(lane)) for lane in (True, False)]
-        self.lane_answers = 0
-        port = self.pods[0].app.port
-        at_once = port.at_once
-
-        def counting(request, now):
-            reply = at_once(request, now)
-            self.lane_answers += reply is not None
-            return reply
-
-        port.at_once = counting
         self.loop.run_until_complete(self.loop.stillness())
 
     def compare(self, stream):
         began = self.now + 3600  # so that nothing is left from the last input
-        steps, set_aside = re.split(b"([%b])" % b"".join(MARKS), stream), set()
+        steps, set_aside = [], set()
+        for piece in re.split(b"([%b])" % b"".join(MARKS), stream):
+            steps += steps[-1:] * STREAK_FOR_A_TEMPLATE if piece == AGAIN else [piece]
         logging.getLogger().addHandler(self.errors)
         try:
             lane, general = (
@@ -184,6 +189,7 @@ class Rig:
         self.now = began
         pod.core.memory.shrink(0)
         self.origin.requests.clear()
+        before = _outcomes(pod)
         await self._converse(pod, [HOT], set())
         responses, closed_by_proxy = await self._converse(pod, steps, set_aside)
         if pod.app.port.connections:  # an unfinished body may hold one until its deadline
@@ -195,6 +201,7 @@ class Rig:
         assert not pod.core.guard.limiter.in_flight
         return {
             "responses": responses,
+            "outcomes": _outcomes(pod) - before,
             "closed by the proxy": closed_by_proxy,
             "requests at the origin": [(seen.line, seen.fields, seen.body) for seen in self.origin.requests],
         }

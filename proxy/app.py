@@ -26,10 +26,10 @@ from proxy.metrics import Metrics
 from proxy.origin.client import OriginClient
 from proxy.origin.guard import Guard
 from proxy.rules.routes import Router
-from proxy.rules.warm_lists import WarmList, read_warm_lists
 from proxy.service.core import Core
 from proxy.service.dispatch import Service
 from proxy.service.warm import Warmer
+from proxy.service.warm_lists import WarmList, read_warm_lists
 from proxy.tasks import Tasks
 
 NEED_A_RESTART = ("listen", "admin.listen", "origin.url", "origin.ca_file", "redis")

@@ -41,6 +41,11 @@ class Request(Struct):
     body: bytes | Body = b""
     on_interim: Callable[[int, bytes, Fields], None] | None = None
 
+    @classmethod
+    def of_fields(cls, method: bytes, target: bytes, fields: Fields, peer: bytes = b"") -> "Request":
+        names, values = zip(*fields, strict=True) if fields else ((), ())
+        return cls(method, target, names, values, peer)
+
     @property
     def fields(self) -> list[tuple[bytes, bytes]]:
         return list(zip(self.names, self.values, strict=True))

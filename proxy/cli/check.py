@@ -4,8 +4,9 @@ import click
 
 from proxy.cli.options import with_sources
 from proxy.config.load import Sources
+from proxy.config.routes import is_url
 from proxy.rules.routes import Router
-from proxy.rules.warm_lists import read_warm_lists
+from proxy.service.warm_lists import read_warm_lists
 
 
 @click.command("check")
@@ -30,7 +31,7 @@ def command(sources: Sources, replicas: int) -> None:
         verified = route.settings.gate.verify_rate * replicas
         click.echo(f"Gate '{route.name}' checks at most {verified:g} unknown ids a second there.")
         source = route.settings.gate.ids
-        if route.settings.gate.complete and source and not source.startswith(("http://", "https://")):
+        if route.settings.gate.complete and source and not is_url(source):
             click.echo(f"Warning: if all pods restart, '{route.name}' denies any id that its file lacks.")
     click.echo("Writes are not limited.")
     if replicas > 1 and settings.redis is None:

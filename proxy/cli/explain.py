@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import click
 
+from proxy.cli.header_option import header_option
 from proxy.cli.options import with_sources
 from proxy.config.load import Sources
 from proxy.config.schema import Settings
@@ -30,25 +31,18 @@ _BYPASS = {
 @click.command("explain")
 @with_sources
 @click.argument("url")
-@click.option(
-    "-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="A header of the request."
-)
-def command(sources: Sources, url: str, headers: tuple[str, ...]) -> None:
+@header_option("A header of the request.")
+def command(sources: Sources, url: str, headers: list[tuple[str, str]]) -> None:
     """Say what would happen to a GET of URL, and why."""
     settings = sources.load()
     try:
         target, host = parse_path(url), urlsplit(url).netloc if "://" in url.partition("?")[0] else ""
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="URL") from None
-    if not all(":" in header for header in headers):
-        raise click.BadParameter("must be 'Name: value'", param_hint="-H")
-    fields = [
-        (name.strip(), value.strip()) for name, _, value in (header.partition(":") for header in headers)
-    ]
-    if "host" not in (name.lower() for name, _ in fields):
-        fields.insert(0, ("Host", host or settings.listen))
-    names, values = (tuple(map(str.encode, column)) for column in zip(*fields, strict=True))
-    read = classify(Router(settings), Request(b"GET", target.encode(), names, values))
+    if "host" not in (name.lower() for name, _ in headers):
+        headers.insert(0, ("Host", host or settings.listen))
+    fields = [(name.encode(), value.encode()) for name, value in headers]
+    read = classify(Router(settings), Request.of_fields(b"GET", target.encode(), fields))
     for label, text in _facts(read, settings):
         click.echo(f"{label + ':':<12}{text}")
 

@@ -1,40 +1,30 @@
 """`seawall warm`: loads paths into the cache ahead of their clients."""
 
 import math
-import re
 from typing import Any, BinaryIO
 
 import click
 
 from proxy.cli.admin_client import AdminClient, in_batches, printable, with_admin_client
 from proxy.cli.admin_output import counted, progress
+from proxy.cli.header_option import header_option
 from proxy.rules.path_lists import parse_paths
 
 SHOWN_FAILURES = 20
 
-_HEADER = re.compile(r"([!#$%&'*+.^_`|~0-9A-Za-z-]+):(.*)")
-
 
 @click.command("warm")
 @click.argument("file", type=click.File("rb"))
-@click.option(
-    "-H",
-    "--header",
-    "header_lines",
-    multiple=True,
-    metavar="'NAME: VALUE'",
-    help="A header of the clients to warm for, such as Host or Accept. Repeatable.",
-)
+@header_option("A header of the clients to warm for, such as Host or Accept. Repeatable.")
 @click.option("--rate", type=float, default=50, show_default=True, help="Origin requests per second.")
 @with_admin_client
-def command(admin: AdminClient, file: BinaryIO, header_lines: tuple[str, ...], rate: float) -> None:
+def command(admin: AdminClient, file: BinaryIO, headers: list[tuple[str, str]], rate: float) -> None:
     """Load paths into the cache, paced.
 
     FILE has a path or URL on each line; - is standard input. Fails if any path ends up not cached.
     """
     if not 0 < rate < math.inf:
         raise click.BadParameter("must be a number above 0", param_hint="--rate")
-    headers = dict(map(_parse_header, header_lines))
     try:
         paths = list(dict.fromkeys(parse_paths(file.read())))
     except ValueError as error:
@@ -47,7 +37,7 @@ def command(admin: AdminClient, file: BinaryIO, header_lines: tuple[str, ...], r
     with progress("Warming", len(paths)) as advance:
         for batch in in_batches(paths):
             expected = ended + len(batch)
-            for result in admin.follow("/warm", {"paths": batch, "headers": headers, "rate": rate}):
+            for result in admin.follow("/warm", {"paths": batch, "headers": dict(headers), "rate": rate}):
                 ended += 1
                 advance(1)
                 if not result["cached"]:
@@ -57,13 +47,6 @@ def command(admin: AdminClient, file: BinaryIO, header_lines: tuple[str, ...], r
                     f"the proxy stopped after {ended:,} of {counted(len(paths), 'path')}"
                 )
     _report(len(paths), failures)
-
-
-def _parse_header(line: str) -> tuple[str, str]:
-    found = _HEADER.fullmatch(line)
-    if not found:
-        raise click.BadParameter("must look like 'Name: value'", param_hint="-H")
-    return found[1], found[2].strip()
 
 
 def _report(total: int, failures: list[dict[str, Any]]) -> None:

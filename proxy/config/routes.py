@@ -12,6 +12,10 @@ PARAMETER = re.compile(r"\{(\w+)(:path)?\}")
 MAX_NOT_FOUND_TTL = 300
 
 
+def is_url(location: str | None) -> bool:
+    return location is not None and location.startswith(("http://", "https://"))
+
+
 def _path_pattern(path: str) -> str:
     if not path.startswith("/") or re.search(r"[?#*\s]", path):
         raise ValueError("must start with / and hold no query, space or *; {rest:path} matches the rest")
@@ -107,7 +111,7 @@ class GateSettings(Section):
     @field_validator("ids")
     @classmethod
     def _locate(cls, ids: str | None, info: ValidationInfo) -> str | None:
-        if ids is None or ids.startswith(("http://", "https://")):
+        if ids is None or is_url(ids):
             return ids
         return str(beside_config(ids, info))
 

@@ -2,8 +2,6 @@
 
 import asyncio
 import codecs
-import hmac
-import ipaddress
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -16,17 +14,19 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError
 
 from proxy.config.base import HeaderName, HeaderValue, Section
-from proxy.config.units import Rate, parse_address
+from proxy.config.units import Rate
+from proxy.front.admin_access import Refused, authorize
 from proxy.front.requests import Upload
 from proxy.gate.keeper import Keeper, ListShrank
 from proxy.gate.lists import ListError
-from proxy.model import Change, Request
+from proxy.model import Change
 from proxy.origin.exchange import UploadError
+from proxy.rules.batches import ITEM_MARK
 from proxy.rules.fields import parse_date
 from proxy.rules.ids import describe_id_rule
 from proxy.rules.path_lists import parse_path
 from proxy.rules.problems import PROBLEM_TYPE, problem_body
-from proxy.rules.reads import classify
+from proxy.rules.reads import classify_target
 from proxy.rules.routes import Route
 from proxy.service import invalidate
 from proxy.service.core import Core
@@ -34,7 +34,6 @@ from proxy.service.warm import Warmer
 
 MAX_BODY = 1 << 20
 MAX_ITEMS = 10_000
-_OPEN = ("/metrics", "/healthz", "/readyz")
 _HOT_KEYS = 20
 _BODY_TIMEOUT = 30
 
@@ -71,11 +70,6 @@ class _Family(NamedTuple):
         return [self.family]
 
 
-class _Refused(Exception):
-    def __init__(self, status: int, detail: str) -> None:
-        self.status, self.detail = status, detail
-
-
 class Admin:
     def __init__(self, core: Core, warmer: Warmer, why_not_ready: Callable[[], str]) -> None:
         self._core, self._warmer, self._why_not_ready = core, warmer, why_not_ready
@@ -103,14 +97,13 @@ class Admin:
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         try:
-            if request.path not in _OPEN:
-                self._authorize(request)
+            authorize(request, self._core.settings.admin)
             return await handler(request)
         except web.HTTPRequestEntityTooLarge:
             status, detail = 413, f"The body is over {MAX_BODY} bytes; send it in several calls."
         except web.HTTPClientError as error:
             status, detail = error.status, f"There is no {request.method} {request.path} on the admin port."
-        except _Refused as error:
+        except Refused as error:
             status, detail = error.status, error.detail
         except Exception:
             logging.getLogger(__name__).exception("an admin call failed")
@@ -119,24 +112,6 @@ class Admin:
         return web.Response(
             status=status, body=problem_body(status, detail), content_type=PROBLEM_TYPE, headers=headers
         )
-
-    def _authorize(self, request: web.Request) -> None:
-        admin, headers = self._core.settings.admin, request.headers
-        if admin.token:
-            scheme, _, token = headers.get("Authorization", "").partition(" ")
-            given = token.strip().encode(errors="surrogateescape")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(given, admin.token.encode()):
-                raise _Refused(401, "This call needs the admin token: Authorization: Bearer TOKEN.")
-        elif not _is_loopback(parse_address(admin.listen).host):
-            raise _Refused(
-                403, "The admin port is not on a loopback address, so this call needs admin.token set."
-            )
-        elif (
-            "Origin" in headers
-            or headers.get("Sec-Fetch-Site", "none") != "none"
-            or not _names_loopback(request.host)
-        ):
-            raise _Refused(403, "Without admin.token, this call is only for programs that ask for localhost.")
 
     async def _metrics(self, request: web.Request) -> web.Response:
         parts = []
@@ -155,10 +130,10 @@ class Admin:
     async def _purge(self, request: web.Request) -> web.Response:
         body = await _body(request, _Purge)
         if not (body.paths or body.tags or body.all):
-            raise _Refused(400, "Name what to purge: paths, tags or all.")
+            raise Refused(400, "Name what to purge: paths, tags or all.")
         paths = [path.encode() for path in _paths(body.paths)]
         if any(path.partition(b"?")[0].endswith(b"*") for path in paths):
-            raise _Refused(400, "Paths have no wildcards: purge a tag, or all. Write a real * as %2A.")
+            raise Refused(400, "Paths have no wildcards: purge a tag, or all. Write a real * as %2A.")
         tags = map(str.encode, body.tags)
         return _for_fleet(
             await invalidate.purge(self._core, paths, tags, body.all, body.soft), {"fleet": True}
@@ -173,7 +148,7 @@ class Admin:
         ids = []
         for given in (await _body(request, _Ids)).ids:
             if (id := route.canonical_id(str(given).encode())) is None:
-                raise _Refused(400, f"{str(given)[:80]!r} is not {describe_id_rule(route.settings.id)}.")
+                raise Refused(400, f"{str(given)[:80]!r} is not {describe_id_rule(route.settings.id)}.")
             ids.append(id)
         return _for_fleet(await invalidate.announce(self._core, route, ids), {"fleet": True})
 
@@ -188,7 +163,7 @@ class Admin:
                 force=request.query.get("force") in ("true", "1"),
             )
         except ListError as error:
-            raise _Refused(409 if isinstance(error, ListShrank) else 400, str(error)) from None
+            raise Refused(409 if isinstance(error, ListShrank) else 400, str(error)) from None
         return _for_fleet(shared, self._core.gates.status().get(keeper.gate.name))
 
     async def _warm(self, request: web.Request) -> web.StreamResponse:
@@ -204,8 +179,8 @@ class Admin:
     async def _hot(self, request: web.Request) -> web.Response:
         keys = [
             {
-                "route": classify(self._core.router, Request(b"GET", target, (), ())).route.name,
-                "target": target.decode("latin-1").removesuffix("#item"),
+                "route": classify_target(self._core.router, target).route.name,
+                "target": target.removesuffix(ITEM_MARK).decode("latin-1"),
                 "share": round(share, 4),
             }
             for target, share in self._core.hot.shares(_HOT_KEYS)
@@ -218,7 +193,7 @@ class Admin:
     async def _switch(self, request: web.Request) -> web.Response:
         core, enabled = self._core, (await _body(request, _Switch)).enabled
         if enabled and not core.settings.cache.enabled:
-            raise _Refused(409, "The configuration says cache.enabled: false; change it there.")
+            raise Refused(409, "The configuration says cache.enabled: false; change it there.")
         # Later than the last throw even if that pod's clock is ahead.
         change = Change(max(core.clock(), core.fleet.switch.at + 0.001), enabled=enabled)
         return _for_fleet(await core.fleet.publish(change), {"enabled": enabled})
@@ -228,7 +203,7 @@ class Admin:
         for route in self._core.router.routes:
             if route.name == name and route.gate:
                 return route, keepers[route.gate]
-        raise _Refused(404, f"No route {name!r} has a gate. Gates: {', '.join(keepers) or 'none'}.")
+        raise Refused(404, f"No route {name!r} has a gate. Gates: {', '.join(keepers) or 'none'}.")
 
 
 async def _body(request: web.Request, model: type[B]) -> B:
@@ -236,17 +211,17 @@ async def _body(request: web.Request, model: type[B]) -> B:
         async with asyncio.timeout(_BODY_TIMEOUT):
             return model.model_validate_json((await request.read()).removeprefix(codecs.BOM_UTF8))
     except OSError:
-        raise _Refused(408, f"The body did not arrive whole within {_BODY_TIMEOUT} s.") from None
+        raise Refused(408, f"The body did not arrive whole within {_BODY_TIMEOUT} s.") from None
     except ValidationError as error:
         first = error.errors()[0]
-        raise _Refused(400, f"{'.'.join(map(str, first['loc'][:2])) or 'body'}: {first['msg']}") from None
+        raise Refused(400, f"{'.'.join(map(str, first['loc'][:2])) or 'body'}: {first['msg']}") from None
 
 
 def _paths(texts: list[str]) -> list[str]:
     try:
         return [parse_path(text) for text in texts]
     except ValueError as error:
-        raise _Refused(400, f"paths: {error}") from None
+        raise Refused(400, f"paths: {error}") from None
 
 
 async def _chunks(upload: Upload) -> AsyncIterator[bytes]:
@@ -259,19 +234,5 @@ async def _chunks(upload: Upload) -> AsyncIterator[bytes]:
 
 def _for_fleet(published: bool, reply: Any) -> web.Response:
     if not published:
-        raise _Refused(503, "Only this pod has the change so far. It keeps trying to reach Redis.")
+        raise Refused(503, "Only this pod has the change so far. It keeps trying to reach Redis.")
     return web.json_response(reply)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
-def _names_loopback(authority: str) -> bool:
-    """A page that has rebound its own name to this address still sends that name."""
-    return _is_loopback(
-        authority[1:].partition("]")[0] if authority.startswith("[") else authority.partition(":")[0]
-    )

@@ -52,8 +52,7 @@ def translate(raw: web.BaseRequest, peer: bytes, stall_timeout: float) -> tuple[
     if not target.startswith(b"/") and (absolute := _ABSOLUTE.fullmatch(target)):
         fields = [(b"Host", absolute[1]), *without(fields, frozenset([b"host"]))]
         target = absolute[2] if absolute[2].startswith(b"/") else b"/" + absolute[2]
-    names, values = zip(*fields, strict=True) if fields else ((), ())
-    request = Request(raw.method.encode(), target, names, values, peer)
+    request = Request.of_fields(raw.method.encode(), target, fields, peer)
 
     coding = headers.get("Transfer-Encoding")
     if raw.method == "CONNECT":
@@ -64,7 +63,8 @@ def translate(raw: web.BaseRequest, peer: bytes, stall_timeout: float) -> tuple[
         return request, _BAD_CODING
     if b"#" in target or not (target.startswith(b"/") or (target, raw.method) == (b"*", "OPTIONS")):
         return request, _BAD_TARGET
-    if len(target) + len(b"".join(names + values)) + _HEADER_FRAMING * len(names) > limits.MAX_HEAD:
+    head_bytes = len(b"".join((target, *request.names, *request.values))) + _HEADER_FRAMING * len(fields)
+    if head_bytes > limits.MAX_HEAD:
         return request, limits.HEAD_TOO_LARGE
     if raw.body_exists:
         whole = coding is None and raw.content.is_eof() and raw.content.exception() is None

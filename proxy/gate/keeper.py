@@ -8,6 +8,7 @@ from contextlib import suppress
 from hashlib import blake2b
 
 from proxy.clock import Clock
+from proxy.config.routes import is_url
 from proxy.fleet.base import Fleet, Unavailable
 from proxy.gate.build import build_filter
 from proxy.gate.filter import FilterError
@@ -92,7 +93,7 @@ class Keeper:
             return True
         if now < edition.read_at + _MIN_REBUILD_GAP:
             return False
-        if _is_url(location):
+        if is_url(location):
             in_doubt = (
                 gate.settings.complete and not gate.is_current and now - gate.replica_lag > gate.doubted_at
             )
@@ -148,7 +149,7 @@ class Keeper:
         took = self._clock() - began
         # Doubt can come often, and must not keep the origin's database busy listing ids.
         gate.last_error, self._retry_gap = "", 0.5
-        is_same_list = last and not chunks and _is_url(settings.ids) and made_at <= last.made_at
+        is_same_list = last and not chunks and is_url(settings.ids) and made_at <= last.made_at
         pause = max(10 * took, _MAX_RETRY_GAP if is_same_list else 0)
         self._next_build = began + min(pause, settings.refresh)
         self._metrics.count("gate_builds_total", gate.name, "ok")
@@ -229,7 +230,3 @@ class Keeper:
         self._taken = manifest
         gate.has_history |= not gate.unheard_until
         return await fleet.publish(Change(self._clock(), published=gate.name))
-
-
-def _is_url(location: str | None) -> bool:
-    return location is not None and location.startswith(("http://", "https://"))

@@ -6,14 +6,15 @@ import stat
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
-from email.utils import mktime_tz, parsedate_tz
 from typing import BinaryIO
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from proxy.config.routes import is_url
 from proxy.gate.lists import ListError
+from proxy.rules.fields import parse_date
 
 CONNECT_TIMEOUT = 10.0
 STALL_TIMEOUT = 120.0  # a database may sort for a while before it sends the first row
@@ -36,8 +37,7 @@ class Listing:
 @asynccontextmanager
 async def open_list(location: str, headers: Mapping[str, str], now: float) -> AsyncIterator[Listing]:
     """Raises ListError, here or from `chunks`. Its message holds no header, credential or query."""
-    is_url = location.startswith(("http://", "https://"))
-    async with _open_url(location, headers, now) if is_url else _open_file(location) as listing:
+    async with _open_url(location, headers, now) if is_url(location) else _open_file(location) as listing:
         yield listing
 
 
@@ -128,15 +128,8 @@ def _dated(chunks: AsyncIterator[bytes], response: aiohttp.ClientResponse, now: 
     if stated is None:
         age = response.headers.get("Age", "")
         return Listing(chunks, now - (float(age) if age.isdecimal() else 0), live=True)
-    return Listing(chunks, _timestamp(stated), live=False)
-
-
-def _timestamp(http_date: str) -> float:
-    try:
-        parsed = parsedate_tz(http_date)
-        return float(mktime_tz(parsed)) if parsed else 0.0  # a list of unknown age is newer than nothing
-    except (ValueError, OverflowError):
-        return 0.0
+    # A list of unknown age is newer than nothing.
+    return Listing(chunks, parse_date(stated.encode(errors="replace")) or 0.0, live=False)
 
 
 async def _body_chunks(response: aiohttp.ClientResponse, name: str) -> AsyncGenerator[bytes, None]:

@@ -2,9 +2,9 @@
 
 import logging
 
-from proxy.breaker import Breaker
 from proxy.clock import Clock
 from proxy.config.schema import UNMATCHED, OriginSettings
+from proxy.origin.breaker import Breaker
 from proxy.origin.limiter import Limiter, Permit, Shed
 
 log = logging.getLogger(__name__)

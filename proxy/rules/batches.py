@@ -15,6 +15,8 @@ from proxy.rules.ids import Canonical
 from proxy.rules.problems import bad_request
 from proxy.rules.reads import Read, query_name, query_values
 
+# Ends the target of an item. No client can ask for a target with a fragment.
+ITEM_MARK = b"#item"
 # Stand-ins inside a stored envelope. JSON text holds no control characters.
 ITEMS, _COUNT = b"\x01", b"\x02"
 _COUNTS = frozenset(["count", "total", "totalcount", "totalitems", "totalelements", "size", "length"])
@@ -76,9 +78,9 @@ class Targets:
         return self._start + self._separator.join(map(_quote, ids))
 
     def item(self, id: bytes | None) -> Read:
-        """One id of the batch, or with None its bare shape. No client can ask for a key with the mark."""
+        """One id of the batch, or with None its bare shape."""
         read = self._read
-        target = b"%b%b#item" % (self._start, _quote(id or b""))
+        target = self._start + _quote(id or b"") + ITEM_MARK
         key = target + read.profile.selector
         return Read(read.request, read.route, read.segments, target, read.profile, key, "", id, None, True)
 

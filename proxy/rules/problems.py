@@ -2,6 +2,7 @@
 
 import json
 import mimetypes
+from codecs import BOM_UTF8
 
 from proxy.config.routes import CannedSettings
 from proxy.model import Fields, Response
@@ -29,7 +30,7 @@ def canned(settings: CannedSettings, reason: str) -> Response:
     content_type = mimetypes.guess_type(settings.file.name)[0] or "application/json"
     body = settings.file.read_bytes() if has_body(settings.status) else b""
     if content_type.endswith("json"):
-        body = body.removeprefix(b"\xef\xbb\xbf")  # editors add a BOM, and JSON parsers refuse it
+        body = body.removeprefix(BOM_UTF8)  # editors add a BOM, and JSON parsers refuse it
     return _own(settings.status, content_type, body, "proxy_internal_response", reason, [])
 
 

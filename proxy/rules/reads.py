@@ -56,6 +56,11 @@ def classify(router: Router, request: Request) -> Read:
     return Read(request, route, segments, target, profile, key, bypass, id, refusal, batch)
 
 
+def classify_target(router: Router, target: bytes) -> Read:
+    """For the route and id alone."""
+    return classify(router, Request(b"GET", target, (), ()))
+
+
 def _doubtful_reading(router: Router, path: bytes) -> tuple[Route, list[bytes], str]:
     """Where the readings disagree, a laxer route's rules or another resource's invalidations could apply."""
     (route, segments), *others = router.readings(path)

@@ -50,10 +50,7 @@ class Batches:
         if batch.id_field and (read.bypass or not ids or as_asked.arranges_items):
             return await self._uncached(read, as_asked, ids)
         fields = without(request.fields, _NOT_FOR_PARTS)
-        plain = Request(
-            b"GET", request.target, tuple(f[0] for f in fields), tuple(f[1] for f in fields), request.peer
-        )
-        plain_read = classify(core.router, plain)
+        plain_read = classify(core.router, Request.of_fields(b"GET", request.target, fields, request.peer))
         targets = batches.Targets(plain_read, batch)
         if not batch.id_field:
             return await self._from_singles(read, [classify(core.router, targets.single(id)) for id in ids])

@@ -10,7 +10,7 @@ from proxy.origin.exchange import Exchange, OriginError
 from proxy.origin.guard import Call
 from proxy.origin.limiter import Shed
 from proxy.rules import entries, labels
-from proxy.rules.documents import Verdict
+from proxy.rules.documents import verdict
 from proxy.rules.fields import Headers
 from proxy.rules.freshness import Lifetime, cache_control, lifetime, privacy
 from proxy.rules.reads import Read
@@ -154,7 +154,7 @@ def _may_keep(core: Core, load: Load, head: Exchange) -> bool:
         return True
     if load.expects_stream and head.length is None:
         return False
-    guess: Verdict = "not_found" if head.status in (404, 410) else "ok"
+    guess = verdict(None, head.status, head.headers, None)
     return not isinstance(lifetime(load.read, head.status, head.headers, guess, core.clock()), str)
 
 

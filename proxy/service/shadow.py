@@ -73,11 +73,7 @@ def _differs(read: Read, entry: Entry, answer: Answer) -> bool:
         return True
     if read.request.method == b"HEAD" or answer.body == entry.body:
         return False
-    stored, fresh = (
-        plain_body(Headers(parse_head(entry.head)), entry.body),
-        plain_body(answer.headers, answer.body),
-    )
-    same_coding = answer.headers.get(b"content-encoding") == Headers(parse_head(entry.head)).get(
-        b"content-encoding"
-    )
+    headers = Headers(parse_head(entry.head))
+    stored, fresh = plain_body(headers, entry.body), plain_body(answer.headers, answer.body)
+    same_coding = answer.headers.get(b"content-encoding") == headers.get(b"content-encoding")
     return same_coding if stored is None or fresh is None else stored != fresh

@@ -55,12 +55,11 @@ async def ask(
     try:
         exchange = await core.origin.send(route.name, request, target, fields)
         result = None if request.method == b"HEAD" else route.settings.result
-        needed = (result is not None and call is not None and exchange.status == 200) or (
-            wants_body is not None and wants_body(exchange)
-        )
-        body, unread_because = (
-            await _read(core, exchange, began, most) if needed or exchange.is_complete else (None, "unread")
-        )
+        is_judged_by_body = result is not None and call is not None and exchange.status == 200
+        if exchange.is_complete or is_judged_by_body or (wants_body and wants_body(exchange)):
+            body, unread_because = await _read(core, exchange, began, most)
+        else:
+            body, unread_because = None, "unread"
         outcome = verdict(route.settings.result, exchange.status, exchange.headers, body if result else None)
         if call:
             call.judge(outcome != "error")

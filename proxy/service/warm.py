@@ -9,9 +9,9 @@ from typing import NamedTuple
 from proxy.config.routes import WarmSettings
 from proxy.model import Entry, Outcome, Request
 from proxy.rules.keys import base_key, target_of
-from proxy.rules.reads import Read, classify
-from proxy.rules.warm_lists import WarmList
+from proxy.rules.reads import Read, classify, classify_target
 from proxy.service.dispatch import Service
+from proxy.service.warm_lists import WarmList
 
 HOT_KEYS = 1000
 _AT_ONCE = 16
@@ -134,9 +134,9 @@ class Warmer:
     def _read(self, path: str, headers: Mapping[str, str]) -> Read:
         if "host" not in map(str.lower, headers):
             headers = {"Host": self.default_host, **headers}
-        names, values = tuple(map(str.encode, headers)), tuple(map(str.encode, headers.values()))
-        return classify(self._core.router, Request(b"GET", path.encode(), names, values))
+        fields = [(name.encode(), value.encode()) for name, value in headers.items()]
+        return classify(self._core.router, Request.of_fields(b"GET", path.encode(), fields))
 
     def _read_of(self, key: bytes) -> Read:
         """A read with the key's route and id."""
-        return classify(self._core.router, Request(b"GET", target_of(key), (), ()))
+        return classify_target(self._core.router, target_of(key))

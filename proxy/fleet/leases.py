@@ -10,7 +10,7 @@ from typing import Any
 
 from proxy.fleet import scripts
 from proxy.fleet.base import NOT_SHARED, Unavailable
-from proxy.fleet.link import Command, Link
+from proxy.fleet.link import Link, ScriptCall
 from proxy.model import Change
 from proxy.tasks import Batcher, Tasks
 
@@ -21,7 +21,7 @@ _RENEW_EVERY = 0.5
 class Leases:
     def __init__(self, link: Link, tasks: Tasks, wake: Callable[[str, str], None]) -> None:
         self._link, self._wake = link, wake
-        self._commands = Batcher(self._run, tasks)
+        self._calls = Batcher(self._run, tasks)
         self._owners = (f"{pod}:{n}" for pod in [secrets.token_hex(8)] for n in itertools.count())
         self.held: dict[str, str] = {}
         """The name of each lease that this pod holds, by owner token."""
@@ -32,8 +32,8 @@ class Leases:
     ) -> str | bytes | None:
         """The owner token; `name`'s value unless it starts with `seen`; or None if the lease is held."""
         owner = next(self._owners)
-        reply = await self._commands.submit(
-            ("EVAL", scripts.ACQUIRE, 2, f"{name}:lease", name, owner, LIFETIME_MS, seen, *stamp, valid_from)
+        reply = await self._calls.submit(
+            (scripts.ACQUIRE, (f"{name}:lease", name), (owner, LIFETIME_MS, seen, *stamp, valid_from))
         )
         if reply is None:
             raise Unavailable(self._link.problem)
@@ -52,8 +52,7 @@ class Leases:
             if not released.cancelled() and (reply := released.result()) and reply[1]:
                 self._wake(name, outcome if reply[0] else NOT_SHARED)
 
-        command = ("EVAL", scripts.RELEASE, len(names), *names, owner, *arguments)
-        self._commands.submit(command).add_done_callback(wake_waiters)
+        self._calls.submit((scripts.RELEASE, names, (owner, *arguments))).add_done_callback(wake_waiters)
 
     @contextmanager
     def watch(self, name: str) -> Iterator[asyncio.Future[str]]:
@@ -79,12 +78,10 @@ class Leases:
             earlier = set(self.held)
             await asyncio.sleep(_RENEW_EVERY)
             for owner in earlier.intersection(self.held):
-                self._commands.submit(
-                    ("EVAL", scripts.RENEW, 1, f"{self.held[owner]}:lease", owner, LIFETIME_MS)
-                )
+                self._calls.submit((scripts.RENEW, [f"{self.held[owner]}:lease"], (owner, LIFETIME_MS)))
 
-    async def _run(self, commands: list[Command]) -> list[Any]:
+    async def _run(self, calls: list[ScriptCall]) -> list[Any]:
         try:
-            return await self._link.pipeline(commands)
+            return await self._link.run_scripts(calls)
         except Unavailable:
-            return [None] * len(commands)
+            return [None] * len(calls)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -17,7 +18,10 @@ from proxy.tasks import Tasks
 
 T = TypeVar("T")
 Command = Sequence[str | bytes | int]
+ScriptCall = tuple[str, Sequence[str], Command]
+"""A script made by `scripts._for_each`, its keys and its arguments."""
 
+_CALLS_PER_SCRIPT = 32
 PATIENT = 3.0
 """The deadline for calls that no request waits for."""
 # Inside a script a refusal is a plain error, in words that depend on the server's version.
@@ -90,6 +94,20 @@ class Link:
         values: list[bytes | None] = await self.execute("MGET", *names, timeout=timeout)
         return values
 
+    async def run_scripts(self, calls: Sequence[ScriptCall]) -> list[Any]:
+        """Calls of one shape share an EVAL, which costs both ends far less. A Cluster's keys must not."""
+        most = 1 if self._finder.topology == "cluster" else _CALLS_PER_SCRIPT
+        by_shape: dict[tuple[str, int], list[int]] = defaultdict(list)
+        for place, (script, keys, _) in enumerate(calls):
+            by_shape[script, len(keys)].append(place)
+        groups = [alike[i : i + most] for alike in by_shape.values() for i in range(0, len(alike), most)]
+        replies: list[Any] = [None] * len(calls)
+        commands = [_together([calls[place] for place in group]) for group in groups]
+        for group, its_replies in zip(groups, await self.pipeline(commands), strict=True):
+            for place, reply in zip(group, its_replies, strict=True):
+                replies[place] = reply
+        return replies
+
     async def master_moved(self) -> bool:
         """A demoted master takes writes for seconds more, so the Sentinels have to be asked."""
         if self._master:
@@ -123,6 +141,12 @@ class Link:
         # A pipeline's error quotes the command, and with it a stored response.
         self.problem = str(refusal or error).rpartition("caused error: ")[2][:300] or "no answer in time"
         self._metrics.count("redis_errors_total", "auth" if refusal else "timeout" if timed_out else "error")
+
+
+def _together(calls: list[ScriptCall]) -> Command:
+    keys = [key for _, its_keys, _ in calls for key in its_keys]
+    arguments = [argument for _, _, its_arguments in calls for argument in its_arguments]
+    return ("EVAL", calls[0][0], len(keys), *keys, len(calls), *arguments)
 
 
 def _is_refusal(error: BaseException) -> bool:

@@ -82,10 +82,26 @@ return {epoch, sequence, now - epoch, silent, kept[2] or ''}
 """
 )
 
+
+def _for_each(body: str) -> str:
+    """Runs the body for several calls of equal shape. ARGV[1] is their number, and each gets a reply."""
+    return f"""
+local full = false
+local function run(KEYS, ARGV) {body} end
+local calls, replies = tonumber(ARGV[1]), {{}}
+local k, a = #KEYS / calls, (#ARGV - 1) / calls
+for i = 1, calls do
+  local keys = {{unpack(KEYS, (i - 1) * k + 1, i * k)}}
+  replies[i] = run(keys, {{unpack(ARGV, (i - 1) * a + 2, i * a + 1)}}) or 0
+end
+return replies
+"""
+
+
 # KEYS: lease, entry. Gives the entry if it is not the one that the caller saw, else 1 if the lease is taken
 # and 0 if another pod has it. A lease whose fetch began before an invalidation is taken over, and so is
 # one that the caller's own pod could not release.
-ACQUIRE = """
+ACQUIRE = _for_each("""
 local owner, lifetime, seen, epoch, sequence, valid_from = unpack(ARGV)
 local entry = redis.pcall('GET', KEYS[2])
 if type(entry) == 'string' and string.sub(entry, 1, 12) ~= seen then return entry end
@@ -99,25 +115,24 @@ end
 redis.call('HSET', KEYS[1], 'owner', owner, 'epoch', epoch, 'sequence', sequence)
 redis.call('PEXPIRE', KEYS[1], lifetime)
 return 1
-"""
+""")
 
-RENEW = "if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end"
+RENEW = _for_each("""
+if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+""")
 
 # KEYS: lease, entries. ARGV: owner, then each entry's value and lifetime. Gives whether all were stored, and
-# whether another pod waits.
-RELEASE = """
-local stored = 1
+# whether another pod waits. One refusal stands for all later calls, which the DEL would let through.
+RELEASE = _for_each("""
 for i = 2, #KEYS do
-  if redis.pcall('SET', KEYS[i], ARGV[2 * i - 2], 'PX', ARGV[2 * i - 1]).err then
-    stored = 0
-    break
-  end
+  full = full or redis.pcall('SET', KEYS[i], ARGV[2 * i - 2], 'PX', ARGV[2 * i - 1]).err
 end
+local stored = full and 0 or 1
 local held = redis.call('HMGET', KEYS[1], 'owner', 'awaited')
 if held[1] ~= ARGV[1] then return {stored, 0} end
 redis.call('DEL', KEYS[1])
 return {stored, held[2] and 1 or 0}
-"""
+""")
 
 # A full Redis is an answer here, not a failure of the link.
 STORE = "return redis.pcall('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]).err and 0 or 1"

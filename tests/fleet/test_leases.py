@@ -142,6 +142,22 @@ async def test_waiters_fetch_for_themselves_when_redis_cannot_store(fleet, origi
     assert origin.count == 3
 
 
+@pytest.mark.parametrize("is_full", [False, True])
+async def test_leases_that_share_a_script_each_get_their_own_result(fleet, origin, redis_server, is_full):
+    origin.handler = lambda request: cacheable(request.target, Vary="Accept" * request.target.endswith("0"))
+    first, second = await several(fleet, 2, product(), origin={"max_concurrency": 80})
+    targets, release = [f"/products/{id}" for id in range(1, 81)], origin.hold()
+    requests = [first.start_get(target) for target in targets]
+    await origin.saw(80)
+    redis_server.client.config_set("maxmemory", int(is_full))
+    release.set()
+    await asyncio.gather(*requests)
+    await until(lambda: not redis_server.client.keys("*:lease"))
+    assert len(redis_server.client.keys("shop:product:*")) == (0 if is_full else 88)
+    assert [reply.text for reply in await asyncio.gather(*map(second.get, targets))] == targets
+    assert origin.count == (160 if is_full else 80)
+
+
 async def test_waiters_fetch_once_per_pod_when_redis_dies(fleet, origin, redis_server):
     release, leader, waiters = await held_on_first(origin, *await several(fleet, 3, product()))
     redis_server.kill()

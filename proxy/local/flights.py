@@ -27,3 +27,4 @@ class Flights(dict[bytes, F]):
         for waiter in flight.waiters:
             if not waiter.done():
                 waiter.set_result(result)
+        flight.waiters.clear()  # an error's traceback leads back to the flight

@@ -61,25 +61,20 @@ class OriginClient:
                 await exchange.begin(
                     request, head, chunked, max(0, began + self.settings.timeout - self._loop.time())
                 )
-            except BaseException as error:
+            except (OriginError, *BROKEN) as error:
                 exchange.close()
+                error.__traceback__ = None  # aiohttp keeps the error, and this would close a cycle
                 closed = isinstance(error, OSError | aiohttp.ClientConnectionError)
-                if (
-                    closed
-                    and exchange.is_reused
-                    and request.method in SAFE_METHODS
-                    and isinstance(request.body, bytes)
-                ):
+                may_repeat = request.method in SAFE_METHODS and isinstance(request.body, bytes)
+                if closed and exchange.is_reused and may_repeat:
                     pool = self._single_use  # the origin closed an idle connection just as we took it
                     continue
-                self._count(
-                    route, "timeout" if isinstance(error, OriginError) and error.timed_out else "error", began
-                )
-                if isinstance(error, BROKEN):
-                    malformed = isinstance(error, HttpProcessingError)
-                    raise OriginError(
-                        "http_protocol_error" if malformed else "connection_terminated"
-                    ) from error
+                kind = _kind(error)
+                self._count(route, "timeout" if kind.endswith("timeout") else "error", began)
+                raise OriginError(kind) from error
+            except BaseException:
+                exchange.close()
+                self._count(route, "error", began)
                 raise
             self._count(route, str(exchange.status), began)
             return exchange
@@ -128,3 +123,9 @@ class OriginClient:
         self._metrics.observe("origin_duration_seconds", elapsed, route)
         if elapsed > self.settings.slow:
             self._metrics.count("origin_slow_requests_total", route)
+
+
+def _kind(error: Exception) -> str:
+    if isinstance(error, OriginError):
+        return error.kind
+    return "http_protocol_error" if isinstance(error, HttpProcessingError) else "connection_terminated"

@@ -22,7 +22,8 @@ class Permit:
     def __init__(self, limiter: "Limiter", route: str, background: bool) -> None:
         self._limiter, self.route, self.background = limiter, route, background
         self.granted = False
-        self.turn: asyncio.Future[None] | None = None
+        self.turn: asyncio.Future[str] | None = None
+        """Gives why the turn was refused, or nothing. An exception in it would be part of a cycle."""
 
     def promote(self) -> None:
         """A client now waits for this background work."""
@@ -69,7 +70,8 @@ class Limiter:
             self._refuse(longest[-1], "queue full")
         deadline = self._loop.call_later(self._queue.wait, self._refuse, permit, "queue timeout")
         try:
-            await turn
+            if refusal := await turn:
+                raise Shed(refusal)
         except asyncio.CancelledError:
             if permit.turn:
                 self._dequeue(permit)
@@ -126,7 +128,7 @@ class Limiter:
                 self._queues[route] = self._queues.pop(route)
             if not turn.done():
                 self._grant(permit, now)
-                turn.set_result(None)
+                turn.set_result("")
 
     def _enqueue(self, permit: Permit) -> None:
         (self._background if permit.background else self._queues.setdefault(permit.route, deque())).append(
@@ -134,7 +136,7 @@ class Limiter:
         )
         self.queued += 1
 
-    def _dequeue(self, permit: Permit) -> asyncio.Future[None]:
+    def _dequeue(self, permit: Permit) -> asyncio.Future[str]:
         queue = self._background if permit.background else self._queues[permit.route]
         if queue[-1] is permit:
             queue.pop()
@@ -149,4 +151,4 @@ class Limiter:
 
     def _refuse(self, permit: Permit, reason: str) -> None:
         if permit.turn and not (turn := self._dequeue(permit)).done():
-            turn.set_exception(Shed(reason))
+            turn.set_result(reason)

@@ -243,6 +243,9 @@ def reply(*headers, status=200, body=b"1\n2\n"):
         ([], NOW, True),
         (["Age: 30"], NOW - 30, True),
         (["Last-Modified: Sun, 09 Sep 2001 01:46:40 GMT"], 1e9, False),
+        (["Last-Modified: Sun, 9 Sep 2001 01:46:40 GMT"], 1e9, False),
+        (["Last-Modified: Sun, 09 Sep 2001 03:46:40 +0200"], 1e9, False),
+        (["Last-Modified: Sun, 09 Sep 2001 01:46:40 UTC"], 1e9, False),
         (["Last-Modified: yesterday"], 0, False),
     ],
 )

@@ -117,6 +117,13 @@ async def test_a_template_never_hides_a_value_that_selects_the_variant(pods, ori
         assert [(await get(client, "/products/7", **{header: value})).text for value in values] == values
 
 
+async def test_a_batch_is_not_answered_with_the_item_that_has_its_target(pods, origin):
+    origin.handler = lambda _: cacheable({"id": 7})
+    id, batch = {"type": "int", "query": "id"}, {"path": "/products", "param": "id"}
+    pod = await pods(product(path="/products", id=id, batch=batch))
+    assert [(await pod.get("/products?id=7")).json for _ in range(3)] == [[{"id": 7}]] * 3
+
+
 async def test_a_strict_route_asks_the_fleet_each_time(fleet):
     one, other = [await fleet(product(consistency="strict")) for _ in range(2)]
     async with await regular(one) as client:

@@ -10,7 +10,8 @@ from typing import Any
 
 from proxy.fleet import scripts
 from proxy.fleet.base import NOT_SHARED, Unavailable
-from proxy.fleet.link import Link, ScriptCall
+from proxy.fleet.calls import ScriptCall, run_calls
+from proxy.fleet.link import Link
 from proxy.model import Change
 from proxy.tasks import Batcher, Tasks
 
@@ -33,7 +34,9 @@ class Leases:
         """The owner token; `name`'s value unless it starts with `seen`; or None if the lease is held."""
         owner = next(self._owners)
         reply = await self._calls.submit(
-            (scripts.ACQUIRE, (f"{name}:lease", name), (owner, LIFETIME_MS, seen, *stamp, valid_from))
+            ScriptCall(
+                scripts.ACQUIRE, (f"{name}:lease", name), (owner, LIFETIME_MS, seen, *stamp, valid_from)
+            )
         )
         if reply is None:
             raise Unavailable(self._link.problem)
@@ -52,7 +55,8 @@ class Leases:
             if not released.cancelled() and (reply := released.result()) and reply[1]:
                 self._wake(name, outcome if reply[0] else NOT_SHARED)
 
-        self._calls.submit((scripts.RELEASE, names, (owner, *arguments))).add_done_callback(wake_waiters)
+        call = ScriptCall(scripts.RELEASE, names, (owner, *arguments), sum(len(value[1]) for value in values))
+        self._calls.submit(call).add_done_callback(wake_waiters)
 
     @contextmanager
     def watch(self, name: str) -> Iterator[asyncio.Future[str]]:
@@ -78,10 +82,12 @@ class Leases:
             earlier = set(self.held)
             await asyncio.sleep(_RENEW_EVERY)
             for owner in earlier.intersection(self.held):
-                self._calls.submit((scripts.RENEW, [f"{self.held[owner]}:lease"], (owner, LIFETIME_MS)))
+                self._calls.submit(
+                    ScriptCall(scripts.RENEW, [f"{self.held[owner]}:lease"], (owner, LIFETIME_MS))
+                )
 
     async def _run(self, calls: list[ScriptCall]) -> list[Any]:
         try:
-            return await self._link.run_scripts(calls)
+            return await run_calls(self._link, calls)
         except Unavailable:
             return [None] * len(calls)

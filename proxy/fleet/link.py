@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -18,10 +17,7 @@ from proxy.tasks import Tasks
 
 T = TypeVar("T")
 Command = Sequence[str | bytes | int]
-ScriptCall = tuple[str, Sequence[str], Command]
-"""A script made by `scripts._for_each`, its keys and its arguments."""
 
-_CALLS_PER_SCRIPT = 32
 PATIENT = 3.0
 """The deadline for calls that no request waits for."""
 # Inside a script a refusal is a plain error, in words that depend on the server's version.
@@ -35,6 +31,7 @@ class Link:
 
     def __init__(self, finder: Finder, timeout: float, metrics: Metrics, tasks: Tasks) -> None:
         self._finder, self._timeout, self._metrics, self._tasks = finder, timeout, metrics, tasks
+        self.is_cluster = finder.topology == "cluster"
         self._client: Any = None
         self._master: Address | None = None
         self.broken = asyncio.Event()
@@ -89,24 +86,10 @@ class Link:
 
     async def get_many(self, names: list[str], timeout: float | None = None) -> list[bytes | None]:
         """MGET even for one name, since GET fails on a key of another type."""
-        if self._finder.topology == "cluster":
+        if self.is_cluster:
             return [value for (value,) in await self.pipeline([("MGET", name) for name in names], timeout)]
         values: list[bytes | None] = await self.execute("MGET", *names, timeout=timeout)
         return values
-
-    async def run_scripts(self, calls: Sequence[ScriptCall]) -> list[Any]:
-        """Calls of one shape share an EVAL, which costs both ends far less. A Cluster's keys must not."""
-        most = 1 if self._finder.topology == "cluster" else _CALLS_PER_SCRIPT
-        by_shape: dict[tuple[str, int], list[int]] = defaultdict(list)
-        for place, (script, keys, _) in enumerate(calls):
-            by_shape[script, len(keys)].append(place)
-        groups = [alike[i : i + most] for alike in by_shape.values() for i in range(0, len(alike), most)]
-        replies: list[Any] = [None] * len(calls)
-        commands = [_together([calls[place] for place in group]) for group in groups]
-        for group, its_replies in zip(groups, await self.pipeline(commands), strict=True):
-            for place, reply in zip(group, its_replies, strict=True):
-                replies[place] = reply
-        return replies
 
     async def master_moved(self) -> bool:
         """A demoted master takes writes for seconds more, so the Sentinels have to be asked."""
@@ -141,12 +124,6 @@ class Link:
         # A pipeline's error quotes the command, and with it a stored response.
         self.problem = str(refusal or error).rpartition("caused error: ")[2][:300] or "no answer in time"
         self._metrics.count("redis_errors_total", "auth" if refusal else "timeout" if timed_out else "error")
-
-
-def _together(calls: list[ScriptCall]) -> Command:
-    keys = [key for _, its_keys, _ in calls for key in its_keys]
-    arguments = [argument for _, _, its_arguments in calls for argument in its_arguments]
-    return ("EVAL", calls[0][0], len(keys), *keys, len(calls), *arguments)
 
 
 def _is_refusal(error: BaseException) -> bool:

@@ -19,10 +19,10 @@ from proxy.front.admin_access import Refused, authorize
 from proxy.front.requests import Upload
 from proxy.gate.keeper import Keeper, ListShrank
 from proxy.gate.lists import ListError
+from proxy.gate.sources import parse_list_date
 from proxy.model import Change
 from proxy.origin.exchange import UploadError
 from proxy.rules.batches import ITEM_MARK
-from proxy.rules.fields import parse_date
 from proxy.rules.ids import describe_id_rule
 from proxy.rules.path_lists import parse_path
 from proxy.rules.problems import PROBLEM_TYPE, problem_body
@@ -155,11 +155,10 @@ class Admin:
     async def _replace_filter(self, request: web.Request) -> web.Response:
         _, keeper = self._gate(request)
         upload = Upload(request.content, self._core.settings.limits.stall_timeout)
-        modified = request.headers.get("Last-Modified", "").encode(errors="replace")
         try:
             shared = await keeper.replace(
                 _chunks(upload) if request.method == "PUT" else None,
-                parse_date(modified),
+                parse_list_date(request.headers.get("Last-Modified", "")),
                 force=request.query.get("force") in ("true", "1"),
             )
         except ListError as error:

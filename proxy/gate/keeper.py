@@ -54,8 +54,11 @@ class Keeper:
                 log.exception("a gate's upkeep failed", extra={"gate": self.gate.name})
             await wait_for(self.wake, _LOOK_EVERY if self.gate.edition else _LOOK_EVERY / 4)
 
-    async def replace(self, chunks: AsyncIterator[bytes] | None, made_at: float | None, force: bool) -> bool:
-        """Builds from a pushed list, or else the configured one. Tells whether the fleet has it too."""
+    async def replace(self, chunks: AsyncIterator[bytes] | None, made_at: float, force: bool) -> bool:
+        """Builds from a pushed list, or else the configured one. Tells whether the fleet has it too.
+
+        A `made_at` of 0 means now.
+        """
         began = self._clock()
         async with self._busy:
             with suppress(Unavailable):

@@ -6,6 +6,7 @@ import stat
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from typing import BinaryIO
 
 import aiohttp
@@ -14,7 +15,6 @@ from yarl import URL
 
 from proxy.config.routes import is_url
 from proxy.gate.lists import ListError
-from proxy.rules.fields import parse_date
 
 CONNECT_TIMEOUT = 10.0
 STALL_TIMEOUT = 120.0  # a database may sort for a while before it sends the first row
@@ -128,8 +128,16 @@ def _dated(chunks: AsyncIterator[bytes], response: aiohttp.ClientResponse, now: 
     if stated is None:
         age = response.headers.get("Age", "")
         return Listing(chunks, now - (float(age) if age.isdecimal() else 0), live=True)
-    # A list of unknown age is newer than nothing.
-    return Listing(chunks, parse_date(stated.encode(errors="replace")) or 0.0, live=False)
+    return Listing(chunks, parse_list_date(stated), live=False)
+
+
+def parse_list_date(last_modified: str) -> float:
+    """Lenient, as Java, PHP and Go each have a usual format that is not quite HTTP's."""
+    try:
+        parsed = parsedate_tz(last_modified)
+        return float(mktime_tz(parsed)) if parsed else 0.0  # a list of unknown age is newer than nothing
+    except (ValueError, OverflowError):
+        return 0.0
 
 
 async def _body_chunks(response: aiohttp.ClientResponse, name: str) -> AsyncGenerator[bytes, None]:

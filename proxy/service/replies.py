@@ -36,7 +36,8 @@ class Reply(Struct):
 
 
 def from_entry(read: Read, entry: Entry, outcome: Outcome, now: float, how: bytes, detail: bytes) -> Reply:
-    entry.route = read.route
+    if not read.batch:  # whose part may have the very target of the batch
+        entry.route = read.route
     response = tailor(entry, read.request, read.profile) if read.profile.conditional else entry
     verdict: Verdict = "not_found" if entry.not_found else "ok" if entry.status < 300 else "other"
     return Reply(read.route, outcome, response, entry_lines(entry, now, how, detail), verdict)

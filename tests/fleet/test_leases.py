@@ -158,6 +158,29 @@ async def test_leases_that_share_a_script_each_get_their_own_result(fleet, origi
     assert origin.count == (160 if is_full else 80)
 
 
+async def test_large_entries_stored_at_once_do_not_empty_a_small_redis(fleet, redis_server):
+    pod, redis = await fleet(product()), redis_server.client
+    redis.config_set("maxmemory-policy", "volatile-ttl", "maxmemory", "25mb")
+    for name in (f"shop:product:{number}" for number in range(32)):
+        pod.core.fleet.leases.release(name, "owner", "", [(name, bytes(900_000), 60_000)])
+    await until(lambda: len(redis.keys("shop:product:*")) > 16)
+    assert await pod.metric("redis_epochs_total") == 0
+
+
+async def test_a_release_comes_before_the_next_acquiring_in_the_same_turn(fleet):
+    leases = (await fleet(product())).core.fleet.leases
+    owner = await leases.acquire("shop:{y}", b"", (1, 1), 0)
+
+    async def release():
+        leases.release("shop:{y}", owner, "", [("shop:{y}", b"value", 60_000)])
+
+    other, _, found = await asyncio.gather(
+        leases.acquire("shop:{x}", b"", (1, 1), 0), release(), leases.acquire("shop:{y}", b"", (1, 1), 0)
+    )
+    leases.release("shop:{x}", other, "", [])
+    assert found == b"value"
+
+
 async def test_waiters_fetch_once_per_pod_when_redis_dies(fleet, origin, redis_server):
     release, leader, waiters = await held_on_first(origin, *await several(fleet, 3, product()))
     redis_server.kill()

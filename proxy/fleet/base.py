@@ -1,7 +1,8 @@
 """What the rest of the proxy asks of a fleet, and the fleet of one that answers without Redis."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from proxy.local.ledger import Ledger
 from proxy.model import Change, Entry
@@ -23,7 +24,7 @@ class Lease:
         """Shares the entries and releases the lease. Only the first call counts."""
 
 
-class Found(NamedTuple):
+class Found(Struct):
     entry: Entry
     waited: bool
 

@@ -89,7 +89,8 @@ class Memory:
             elif self._small.size > share or not self._main:
                 self._end_probation(self._small)
             else:
-                self._keep_or_evict(self._entries[self._main.popleft()])
+                entry = self._entries[self._main.popleft()]
+                self._keep_or_evict(entry, weight(entry))
         # Far fewer entries in as many bytes means that large ones have replaced small ones.
         if len(self._entries) > self._most_entries:
             self._most_entries = len(self._entries)
@@ -101,18 +102,21 @@ class Memory:
         key = probation.queue.popleft()
         del probation.keys[key]
         entry = self._entries[key]
-        probation.size -= weight(entry)
-        if not self._keep_or_evict(entry):
-            if not len(self._ghosts) // 2 <= len(self._entries) <= 2 * len(self._ghosts):
-                self._ghosts = array("q", [0]) * (len(self._entries) + 1)
-            self._ghosts[hash(key) % len(self._ghosts)] = hash(key)
+        size = weight(entry)
+        probation.size -= size
+        if not self._keep_or_evict(entry, size):
+            room, mark = len(self._ghosts), hash(key)
+            if not room // 2 <= len(self._entries) <= 2 * room:
+                room = len(self._entries) + 1
+                self._ghosts = array("q", [0]) * room
+            self._ghosts[mark % room] = mark
 
-    def _keep_or_evict(self, entry: Entry) -> bool:
+    def _keep_or_evict(self, entry: Entry, size: int) -> bool:
         if entry.uses:
             entry.uses = min(entry.uses, _MAX_USES) - 1
             self._main.append(entry.key)
             return True
         del self._entries[entry.key]
-        self.size -= weight(entry)
+        self.size -= size
         self.evictions += 1
         return False

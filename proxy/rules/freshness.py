@@ -1,6 +1,6 @@
 """Whether a response may be stored, and for how long (RFC 9111 sections 3 and 4.2, RFC 5861)."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from proxy.rules.documents import Verdict
 from proxy.rules.fields import REASONS, Headers, directives, is_coded, parse_date, seconds
@@ -19,7 +19,7 @@ _SHARED_DESPITE_AUTHORIZATION = frozenset([b"public", b"s-maxage", b"must-revali
 _NEVER_STALE = frozenset([b"must-revalidate", b"proxy-revalidate", b"no-cache"])
 
 
-class Lifetime(NamedTuple):
+class Lifetime(Struct, frozen=True):
     age: float
     """The response's age when it arrived."""
     remaining: float

@@ -1,5 +1,7 @@
 """Chooses the use case for a request."""
 
+from collections.abc import Awaitable
+
 from proxy.model import Request
 from proxy.rules.reads import Read, classify
 from proxy.rules.writes import SAFE_METHODS
@@ -21,23 +23,23 @@ class Service:
         self._batches = Batches(core, self.reader)
         self._shadow = Shadow(core, self.reader)
 
-    async def answer(self, request: Request, read: Read | None = None) -> Reply:
+    def answer(self, request: Request, read: Read | None = None) -> Awaitable[Reply]:
         """`read` is the request as classified, if the caller has that already."""
         core = self.core
         if request.method not in SAFE_METHODS:
-            return await invalidate.write(core, request)
+            return invalidate.write(core, request)
         read = read or classify(core.router, request)
         route = read.route
         if read.profile.bypass == "method-override":
-            return await invalidate.write(core, request, limited=route.configured and not route.shadow)
+            return invalidate.write(core, request, limited=route.configured and not route.shadow)
         if request.method not in (b"GET", b"HEAD"):
-            return await forward(core, route, request, "method", is_read=False)
+            return forward(core, route, request, "method", is_read=False)
         if request.body:
             read.bypass = read.bypass or "request-body"
         if not core.enabled:
-            return await forward(core, route, request, "cache-off")
+            return forward(core, route, request, "cache-off")
         if route.shadow:
-            return await self._shadow.answer(read)
+            return self._shadow.answer(read)
         if read.batch:
-            return await self._batches.answer(read)
-        return await self.reader.answer(read)
+            return self._batches.answer(read)
+        return self.reader.answer(read)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SEAWALL, NGINX, VARNISH, HAPROXY = "Seawall", "nginx", "Varnish", "HAProxy"
-RECIPE, RELAY = "aiohttp recipe", "aiohttp relay"
+RECIPE, RELAY, FLOOR = "aiohttp recipe", "aiohttp relay", "uvloop floor"
 
 Figures = dict[str, dict[str, float]]
 """One row's numbers, by subject (mostly a server) and then by measure."""

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks.model import HAPROXY, NGINX, RECIPE, RELAY, SEAWALL, VARNISH, Figures, Row
+from benchmarks.model import FLOOR, HAPROXY, NGINX, RECIPE, RELAY, SEAWALL, VARNISH, Figures, Row
 from benchmarks.report.results import Results
 from benchmarks.report.targets import TARGETS
 from benchmarks.suites.eviction import LRU, OPTIMUM
-from benchmarks.suites.redis_cost import FEW, MANY, at_scale
+from benchmarks.suites.redis_cost import FEW, MANY, at_scale, capacity
 
 Cells = dict[str, str]
 """One line of a table, by column. Columns that no line fills are left out."""
@@ -51,7 +51,8 @@ def _beside(figures: Figures, measure: str, peers: tuple[str, ...], more_is_bett
 
 
 def _speed(measure: str, row: Row, figures: Figures) -> Cells:
-    cells = _beside(figures, measure, (NGINX, VARNISH, HAPROXY, RECIPE, RELAY), measure == "per_second")
+    others = (NGINX, VARNISH, HAPROXY, RECIPE, RELAY, FLOOR)
+    cells = _beside(figures, measure, others, measure == "per_second")
     return {"Case": row.title} | cells
 
 
@@ -109,8 +110,8 @@ def _limits(row: Row, figures: Figures) -> Cells:
         elif cost["commands"] < 0.1:
             cell = "does not use Redis"
         else:
-            rate = float(f"{1e6 / cost['cpu_us']:.2g}")
-            cell = f"{rate:,.0f} a second, {number(rate * cost['bytes'] / 1e6)} MB/s"
+            rate, traffic = capacity(figures, size)
+            cell = f"{float(f'{rate:.2g}'):,.0f} a second, {number(traffic / 1e6)} MB/s"
         cells[f"{size:,} pods"] = cell
     return cells
 

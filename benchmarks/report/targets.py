@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks.model import NGINX, RECIPE, RELAY, SEAWALL, VARNISH
+from benchmarks.model import HAPROXY, NGINX, RECIPE, RELAY, SEAWALL, VARNISH
 from benchmarks.report.results import Results
 
 Formula = Callable[[Results], float]
@@ -47,10 +47,9 @@ def _over_best_peer(row: str, measure: str = "origin") -> Formula:
 
 
 TARGETS = (
-    _faster("Memory hit", "hit", VARNISH, 1.5),
-    _faster("Memory hit, the higher aim", "hit", VARNISH, 2),
-    _faster("Memory hit", "hit", NGINX, 0.9),
-    _faster("Memory hit, the higher aim", "hit", NGINX, 1),
+    _faster("Memory hit", "hit", VARNISH, 2),
+    _faster("Memory hit", "hit", NGINX, 1),
+    _faster("Memory hit, the higher aim", "hit", HAPROXY, 1),
     Target("Memory hit: p99 against Varnish", _over("hit", VARNISH, "p99_ms"), 1),
     _faster("100 KiB hit", "body-100kib", NGINX, 1),
     Target("304: CPU against a hit", _over("304", HIT), 1.3),

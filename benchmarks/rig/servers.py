@@ -125,7 +125,7 @@ class Haproxy(Server):
 
 
 class Baseline(Server):
-    """One of the aiohttp programs in `benchmarks.programs`."""
+    """One of the small servers in `benchmarks.programs`."""
 
     def __init__(self, lab: Lab, program: str, core: int, *urls: str) -> None:
         self.port = free_port()

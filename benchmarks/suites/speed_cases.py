@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from benchmarks.model import HAPROXY, NGINX, RECIPE, RELAY, VARNISH
+from benchmarks.model import FLOOR, HAPROXY, NGINX, RECIPE, RELAY, VARNISH
 from benchmarks.programs.origin import FIRST_ABSENT, FIRST_DELETED, Behaviour
 from benchmarks.rig.client import Headers, request
 from benchmarks.rig.seawall import Routing
@@ -98,7 +98,7 @@ def _send(method: str, target: str, body: str | None) -> Load:
 
 
 GET = _get()
-HIT = Case("hit", "Memory hit, 1 KiB, 10,000 keys", GET)
+HIT = Case("hit", "Memory hit, 1 KiB, 10,000 keys", GET, peers=(*CACHES, FLOOR))
 REDIS_HIT = Case("redis-hit", "Redis hit", GET, Setup(memory=65_536), (RECIPE,), "redis_hit")
 _FORWARDING = Setup(routing=Routing(max_concurrency=256))
 _ORDER = f'{{"note": "{"x" * 188}"}}'

@@ -4,7 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from benchmarks.model import HAPROXY, NGINX, RECIPE, RELAY, SEAWALL, VARNISH, require
+from benchmarks.model import FLOOR, HAPROXY, NGINX, RECIPE, RELAY, SEAWALL, VARNISH, require
 from benchmarks.rig.client import Response, call, clients, complete, request, send_all
 from benchmarks.rig.lab import LOAD_CORE, SERVER_CORE, Lab
 from benchmarks.rig.pace import paced
@@ -41,6 +41,7 @@ class Stage(Lab):
             HAPROXY: lambda: Haproxy(self, cache),
             RECIPE: lambda: Baseline(self, "recipe", SERVER_CORE, self.origin.url, self._redis().url),
             RELAY: lambda: Baseline(self, "relay", SERVER_CORE, self.origin.url),
+            FLOOR: lambda: Baseline(self, "floor", SERVER_CORE),
         }[name]()
 
     def _redis(self) -> Redis:

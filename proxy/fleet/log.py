@@ -21,6 +21,8 @@ _LIFETIME_MS = 24 * 3600 * 1000
 _PAGE = 500
 _NAMES_PER_RECORD = 100
 _BLOCK_SECONDS = 5
+_FLEET_READS_PER_SECOND = 10_000
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.025  # half of the time that an invalidation may take
 
 
 class Pulse(NamedTuple):
@@ -41,6 +43,7 @@ class Log:
         self.probe: Command = ("XREAD", "COUNT", 1, "STREAMS", self._keys[0], "$")
         """Does nothing, but fails where following the log would."""
         self.epoch = self.sequence = 0
+        self.pods = 1
         self._last_record = b""
 
     async def beat(self, pod: str, switch: Change, *, judge: bool, timeout: float | None = None) -> Pulse:
@@ -49,7 +52,7 @@ class Log:
         lost = encode_change(Change(now, lost=True)) if judge else b""
         times = (int(seconds * 1000) for seconds in (SILENT_AFTER, LOST_AFTER, FORGET_AFTER))
         arguments: Command = [self._last_record, encode_change(Change(now)), lost, pod, repr(switch.at)]
-        epoch, sequence, age, silent, kept = await self._run(
+        epoch, sequence, age, silent, self.pods, kept = await self._run(
             scripts.BEAT, self._keys, [*arguments, encode_change(switch), *times], timeout
         )
         return Pulse(epoch, sequence, age / 1000, silent, decode_change(kept, now) if kept else None)
@@ -96,7 +99,7 @@ class Log:
             place = {self._keys[0]: f"{self.epoch}-{self.sequence}"}
             for _, records in await self._link.call(_reader(place), _BLOCK_SECONDS + PATIENT) or ():
                 self._take(records)
-            await asyncio.sleep(0.001)  # under many writes, fewer and larger reads
+            await asyncio.sleep(pause_between_reads(self.pods))
 
     async def _run(self, script: str, keys: list[str], arguments: Command, timeout: float | None) -> Any:
         common = (self.size, _LIFETIME_MS, self.epoch, self.sequence)
@@ -112,6 +115,11 @@ class Log:
             if sequence > self.sequence:
                 self.sequence, self._last_record = sequence, record
                 self._apply(decode_change(record, now), sequence)
+
+
+def pause_between_reads(pods: int) -> float:
+    """Each record wakes every pod. A pause makes the reads of a busy log fewer and larger."""
+    return min(max(pods / _FLEET_READS_PER_SECOND, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
 def _reader(place: dict[str, str]) -> Callable[[Any], Any]:

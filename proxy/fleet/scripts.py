@@ -78,7 +78,7 @@ if not intact or pod ~= '' then
   for i = 1, 4 do redis.call('PEXPIRE', KEYS[i], lifetime) end
 end
 local silent = redis.call('ZCOUNT', alive, 0, now - silent_after) + redis.call('ZCARD', missing)
-return {epoch, sequence, now - epoch, silent, kept[2] or ''}
+return {epoch, sequence, now - epoch, silent, redis.call('ZCARD', alive), kept[2] or ''}
 """
 )
 

@@ -138,7 +138,8 @@ class Cluster(Standalone):
         master_id = master.client.execute_command("CLUSTER MYID")
         wait_until(lambda: replica.client.execute_command("CLUSTER REPLICATE", master_id))
         wait_until(lambda: replica.client.info("replication")["master_link_status"] == "up")
-        wait_until(lambda: all(self._sees_replica(node, replica) for node in self.servers))
+        # A master ignores a request for a failover from a node that it does not know as its own replica.
+        wait_until(lambda: all(self._master_of(replica, node) == master_id.decode() for node in self.servers))
         return replica
 
     @property
@@ -162,10 +163,8 @@ class Cluster(Standalone):
     def _info(self, node):
         return node.client.execute_command("CLUSTER INFO")
 
-    def _sees_replica(self, node, replica):
-        return "slave" in node.client.execute_command("CLUSTER NODES").get(replica.address, {}).get(
-            "flags", ""
-        )
+    def _master_of(self, replica, seen_by):
+        return seen_by.client.execute_command("CLUSTER NODES").get(replica.address, {}).get("master_id")
 
     def _location(self):
         return self.seed.address

@@ -14,6 +14,8 @@ from proxy.config.load import Sources
 from proxy.logs import configure_logging
 
 _MAX_FILES = 1 << 20
+# More than the requests in flight usually hold, and few enough to walk in a few milliseconds.
+_OBJECTS_PER_COLLECTION = 4000
 
 
 @click.command("run")
@@ -44,7 +46,7 @@ async def _serve(sources: Sources) -> None:
         raise click.ClickException(f"cannot start: {error}") from None
     # The collector never again walks what exists now, which includes the cache's tables and queues.
     gc.freeze()
-    gc.set_threshold(10_000)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     while (received := await signals.get()) == signal.SIGHUP:
         app.reload()
     loop.add_signal_handler(signal.SIGINT, signal.raise_signal, signal.SIGKILL)  # a second Ctrl-C means now

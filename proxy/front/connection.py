@@ -11,7 +11,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from operator import setitem
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -44,7 +43,7 @@ class Connection(asyncio.Protocol):
         callbacks = SimpleNamespace(
             on_message_begin=partial(note, _BEGIN),
             on_url=note,
-            on_header=partial(setitem, self._headers),
+            on_header=self._headers.setdefault,
             on_headers_complete=partial(note, _HEAD_END),
             on_message_complete=partial(note, _END),
         )

@@ -45,6 +45,17 @@ def pinned(command: list[str], core: int | None) -> list[str]:
     return command if core is None else ["taskset", "-c", str(core), *command]
 
 
+def fixed_loop_ms() -> float:
+    """How fast the server's core is just now. On a shared host, a neighbour can halve that."""
+    os.sched_setaffinity(0, [SERVER_CORE])
+    began, table = time.thread_time(), {}
+    for number in range(100_000):
+        table[number % 1024] = b"%d" % number
+    took = time.thread_time() - began
+    os.sched_setaffinity(0, _CORES)
+    return took * 1000
+
+
 def free_port() -> int:
     while True:
         port = next(_PORTS)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks.model import FLOOR, HAPROXY, NGINX, RECIPE, RELAY, SEAWALL, VARNISH, require
 from benchmarks.rig.client import Response, call, clients, complete, request, send_all
-from benchmarks.rig.lab import LOAD_CORE, SERVER_CORE, Lab
+from benchmarks.rig.lab import LOAD_CORE, SERVER_CORE, Lab, fixed_loop_ms
 from benchmarks.rig.pace import paced
 from benchmarks.rig.seawall import Seawall
 from benchmarks.rig.servers import Baseline, Cache, Haproxy, Nginx, Origin, Redis, Server, Varnish
@@ -52,6 +52,7 @@ class Sample(NamedTuple):
     cpu_us: float
     per_second: float
     p99_ms: float
+    loop_ms: float
 
 
 class Contender:
@@ -108,7 +109,7 @@ class Contender:
         self._numbers(summary.requests + self._load.connections + 1)
         self._verify(summary, self._counts() - before)
         per_second = summary.requests / summary.duration_us * 1e6
-        return Sample(cpu / summary.requests * 1e6, per_second, summary.p99_us / 1000)
+        return Sample(cpu / summary.requests * 1e6, per_second, summary.p99_us / 1000, fixed_loop_ms())
 
     async def _purge(self, seconds: int, per_second: int) -> None:
         assert isinstance(self.server, Seawall)

@@ -43,6 +43,14 @@ async def test_each_repeated_hit_is_counted_and_ages(pods, clock):
         assert (await pod.admin("GET", "/hot")).json["keys"][0]["target"] == "/products/7"
 
 
+async def test_a_repeated_404_counts_as_one_on_both_paths(start, origin):
+    origin.handler = lambda _: cacheable(status=404)
+    pod = await start(product())
+    async with await pod.connect() as client:
+        assert [(await get(client, "/products/7")).status for _ in range(10)] == [404] * 10
+    assert await pod.metric("not_found_hits_total") == 9
+
+
 CHANGES = {
     "write": lambda pod: pod.request("PUT", "/products/007"),
     "purge": lambda pod: pod.purge(paths=["/products/7"]),

@@ -64,7 +64,7 @@ def _own(row: Row, figures: Figures) -> Cells:
             ratio = ours["cpu_us"] / figures[name]["cpu_us"]
             cells["CPU against another row"] = f"{_times(ratio)} `{reference}`"
     cells["Spread of the rounds"] = f"{ours['cpu_spread']:.0%}"
-    cells["Fixed loop, ms"] = number(ours["loop_ms"]) if "loop_ms" in ours else ""
+    cells["Fixed loop, ms"] = number(ours["loop_ms"])
     return cells | {"Longest GC pause, ms": f"{ours['gc_pause_ms']:.1f}" if "gc_pause_ms" in ours else ""}
 
 

@@ -69,9 +69,9 @@ class OriginClient:
                 if closed and exchange.is_reused and may_repeat:
                     pool = self._single_use  # the origin closed an idle connection just as we took it
                     continue
-                kind = _kind(error)
-                self._count(route, "timeout" if kind.endswith("timeout") else "error", began)
-                raise OriginError(kind) from error
+                timed_out = isinstance(error, OriginError) and error.timed_out
+                self._count(route, "timeout" if timed_out else "error", began)
+                raise OriginError(_kind(error)) from error
             except BaseException:
                 exchange.close()
                 self._count(route, "error", began)

@@ -48,13 +48,7 @@ class Core:
             entry.uses += 1
             read.key = read.select(entry.vary)
             entry = self.memory.get(read.key)
-        if entry is None:
-            return None
-        if (entry.stamp == self.ledger.settled and entry.terms is read.route.terms) or self.admits(
-            entry, read.route, now
-        ):
-            return entry
-        return None
+        return entry if entry is not None and self.admits(entry, read.route, now) else None
 
     def admits(self, entry: Entry, route: Route, now: float) -> bool:
         """Whether an entry fits the route's present rules and has not been invalidated."""

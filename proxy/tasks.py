@@ -56,38 +56,47 @@ class Batcher(Generic[Item, T]):
     def __init__(self, run: Callable[[list[Item]], Awaitable[Sequence[T]]], tasks: Tasks) -> None:
         self._run, self._tasks, self._free = run, tasks, _BATCHES_AT_ONCE
         self._items: list[Item] = []
-        self._futures: list[asyncio.Future[T]] = []
-        self._starting = False
+        self._futures: dict[int, asyncio.Future[T]] = {}
+        self._loop, self._starting = asyncio.get_running_loop(), False
 
     def submit(self, item: Item) -> asyncio.Future[T]:
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._items.append(item)
-        self._futures.append(future)
-        self._start()
+        future = self._futures[len(self._items)] = self._loop.create_future()
+        self.send(item)
         return future
 
+    def send(self, item: Item) -> None:
+        """For an item whose result nobody waits for."""
+        self._items.append(item)
+        if self._free and not self._starting:
+            self._start()
+
     def _start(self) -> None:
-        if self._items and self._free and not self._starting:
-            self._starting = True
-            self._free -= 1
-            self._tasks.spawn(self._flush())
+        self._starting = True
+        self._free -= 1
+        self._tasks.spawn(self._flush())
 
     async def _flush(self) -> None:
         items, futures = self._items, self._futures
-        self._items, self._futures, self._starting = [], [], False
+        self._items, self._futures, self._starting = [], {}, False
         try:
-            for future, result in zip(futures, await self._run(items), strict=True):
+            results = await self._run(items)
+            for place, future in futures.items():
                 if not future.done():
-                    future.set_result(result)
+                    future.set_result(results[place])
+        except asyncio.CancelledError:
+            for future in futures.values():
+                future.cancel()
+            raise
         except Exception as error:
-            for future in futures:
+            if not futures:
+                raise
+            for future in futures.values():
                 if not future.done():
                     future.set_exception(error)
         finally:
-            for future in futures:
-                future.cancel()
             self._free += 1
-            self._start()
+            if self._items and not self._starting:
+                self._start()
 
 
 class Allowance:

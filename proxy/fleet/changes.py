@@ -97,7 +97,7 @@ class RedisChangeLog(ChangeLog):
     def announce_release(self, lease: str, end: LeaseEnd) -> None:
         """Wakes the pods that wait for a lease. They also poll, so this may be lost."""
         if self.up:
-            self._syncs.submit(Change(self._clock(), released=(lease, encode_lease_end(end))))
+            self._syncs.send(Change(self._clock(), released=(lease, encode_lease_end(end))))
 
     async def _sync(self, submitted: list[Change | None]) -> list[bool]:
         """Publishes the changes and reads the log to its end. What cannot be published becomes pending."""

@@ -1,20 +1,18 @@
 """Two ways to send commands with redis-py: to one address, or to the shards of a Cluster. Neither retries."""
 
-import asyncio
 import ssl
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Protocol
 
 import hiredis
 from redis.asyncio import RedisCluster
 from redis.asyncio.cluster import ClusterNode
-from redis.asyncio.connection import AbstractConnection, Connection, UnixDomainSocketConnection
+from redis.asyncio.connection import AbstractConnection, Connection
 from redis.exceptions import RedisClusterException, RedisError
 
 from proxy.config.units import Address
+from proxy.fleet.wire import Command, Wire
 
-Command = Sequence[str | bytes | int]
 FAILURES = (RedisError, RedisClusterException, OSError)
 
 
@@ -39,10 +37,6 @@ class _PackedInC:
         return [hiredis.pack_command((*command[0].split(), *command[1:]))]
 
 
-class UnixConnection(_PackedInC, UnixDomainSocketConnection):
-    """A connection to a socket file."""
-
-
 def tcp_connection(context: ssl.SSLContext | None, name: str | None) -> type[Connection]:
     """redis-py takes neither a TLS context nor another name than the host's."""
     tls = {"ssl": context, "server_hostname": name} if context else {}
@@ -55,43 +49,39 @@ def tcp_connection(context: ssl.SSLContext | None, name: str | None) -> type[Con
 
 
 class Server:
-    """One address. It uses redis-py's connections directly, as its pool costs more than a round trip."""
+    """One address, with a connection for each round trip under way."""
 
     shards = 1
 
     def __init__(self, new_connection: Callable[[], AbstractConnection]) -> None:
         self.has_slots = False
         self._new_connection = new_connection
-        self._idle: list[AbstractConnection] = []
-        self._busy: set[AbstractConnection] = set()
+        self._idle: list[Wire] = []
+        self._open: set[Wire] = set()
 
     async def run(self, commands: Sequence[Command]) -> list[Any]:
-        connection = self._idle.pop() if self._idle else self._new_connection()
-        self._busy.add(connection)
+        while self._idle and self._idle[-1].transport.is_closing():  # servers close idle ones: no failure
+            await self._close(self._idle.pop())
+        if self._idle:
+            wire = self._idle.pop()
+        else:
+            self._open.add(wire := await Wire.open(self._new_connection()))
         try:
-            if connection.is_connected and await _was_closed(connection):
-                await connection.disconnect(nowait=True)
-            packed = [part for command in commands for part in connection.pack_command(*command)]
-            await connection.send_packed_command(packed, check_health=False)
-            replies = [await connection.read_response() for _ in commands]
+            replies = await wire.ask(commands)
         except BaseException:
-            await connection.disconnect(nowait=True)  # it may have replies left
+            await self._close(wire)
             raise
-        finally:
-            self._busy.discard(connection)
-        self._idle.append(connection)
+        self._idle.append(wire)
         return replies
 
     async def close(self) -> None:
-        connections, self._idle = [*self._idle, *self._busy], []
-        await asyncio.gather(*(connection.disconnect(nowait=True) for connection in connections))
+        self._idle.clear()
+        while self._open:
+            await self._open.pop().close()
 
-
-async def _was_closed(connection: AbstractConnection) -> bool:
-    """Servers close idle connections, which is no failure."""
-    with suppress(RedisError):
-        return await connection.can_read()
-    return True
+    async def _close(self, wire: Wire) -> None:
+        self._open.discard(wire)
+        await wire.close()
 
 
 class Cluster:

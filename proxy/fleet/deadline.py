@@ -11,24 +11,36 @@ class Deadline:
 
     With a single timer, a pod that was stopped or saturated would blame Redis for an answer that it has not
     read yet, and go on to serve its old copies as if it were cut off.
+
+    Many tasks may be inside one deadline at once. They share its timer, as setting one is costly.
     """
 
     def __init__(self, seconds: float) -> None:
-        self._scope, self._loop = asyncio.timeout(None), asyncio.get_running_loop()
-        self._step = seconds / _STEPS
+        self._loop, self._step = asyncio.get_running_loop(), seconds / _STEPS
+        self._steps, self._is_counting = 0, False
+        self._last_step: dict[asyncio.Task[Any] | None, int] = {}
 
-    async def __aenter__(self) -> None:
-        await self._scope.__aenter__()
-        self._count(_STEPS, self._loop.time())
+    def __enter__(self) -> None:
+        # One that joins a step under way gets that one on top.
+        self._last_step[asyncio.current_task()] = self._steps + _STEPS + self._is_counting
+        if not self._is_counting:
+            self._count_on(self._loop.time())
 
-    async def __aexit__(self, *failure: Any) -> None:
-        self._timer.cancel()
-        await self._scope.__aexit__(*failure)
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        task = asyncio.current_task()
+        has_expired = self._last_step.pop(task, None) is None
+        if has_expired and task and not task.uncancel() and failure is asyncio.CancelledError:
+            raise TimeoutError
 
-    def _count(self, left: int, due: float) -> None:
-        if left:
-            due += self._step
-            delay = max(due - self._loop.time(), self._step / 2)
-            self._timer: asyncio.TimerHandle = self._loop.call_later(delay, self._count, left - 1, due)
-        else:
-            self._scope.reschedule(0)
+    def _count_on(self, due: float) -> None:
+        self._is_counting, due = True, due + self._step
+        self._loop.call_later(max(due - self._loop.time(), self._step / 2), self._on_step, due)
+
+    def _on_step(self, due: float) -> None:
+        self._steps, self._is_counting = self._steps + 1, False
+        for task, last in list(self._last_step.items()):
+            if task and last <= self._steps:
+                del self._last_step[task]
+                task.cancel()
+        if self._last_step:
+            self._count_on(max(due, self._loop.time() - self._step))

@@ -5,9 +5,9 @@ import time
 
 from proxy.config.redis import RedisSettings
 from proxy.fleet.base import Unavailable
-from proxy.fleet.clients import Command
 from proxy.fleet.discovery import Discovery
 from proxy.fleet.link import PATIENT, Link
+from proxy.fleet.wire import Command
 from proxy.metrics import Metrics
 
 _TRY = """

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from redis.asyncio.connection import Connection
+from redis.asyncio.connection import Connection, UnixDomainSocketConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import AskError, RedisError, ResponseError
@@ -14,9 +14,10 @@ from redis.exceptions import AskError, RedisError, ResponseError
 from proxy.config.redis import RedisSettings
 from proxy.config.redis_url import parse_redis_url
 from proxy.config.units import Address
-from proxy.fleet.clients import FAILURES, Client, Cluster, Command, Server, UnixConnection, tcp_connection
+from proxy.fleet.clients import FAILURES, Client, Cluster, Server, tcp_connection
 from proxy.fleet.credentials import PasswordFile, tls_context
 from proxy.fleet.deadline import Deadline
+from proxy.fleet.wire import Command
 
 CONNECT_TIMEOUT = 1.5
 _SENTINEL_TIMEOUT = 0.5
@@ -53,7 +54,7 @@ class Discovery:
         url = self._url
         if self.topology == "unix":
             options = {"path": url.socket_path, "db": url.db, **self._login, **_OPTIONS}
-            return Server(partial(UnixConnection, **options)), None
+            return Server(partial(UnixDomainSocketConnection, **options)), None
         if self.topology == "sentinel":
             master = await self.master()
             return self._server(master, self._login, url.db), master
@@ -72,7 +73,7 @@ class Discovery:
         answered = False
         for sentinel in list(self._sentinels):
             try:
-                async with Deadline(_SENTINEL_TIMEOUT):
+                with Deadline(_SENTINEL_TIMEOUT):
                     [found] = await sentinel.run([("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._url.master)])
             except FAILURES as error:
                 failure = error
@@ -98,7 +99,7 @@ class Discovery:
         server = self._server(self._url.addresses[0], self._login, self._url.db)
         keys = [f"{self._settings.namespace}:_{{{number}}}" for number in range(_SLOTS_TRIED)]
         try:
-            async with Deadline(CONNECT_TIMEOUT):
+            with Deadline(CONNECT_TIMEOUT):
                 try:
                     await server.run([_does_nothing(*keys)])
                 except ResponseError:  # each service has its own words for it
@@ -119,7 +120,7 @@ class Discovery:
 
     async def _cluster_at(self, address: Address) -> Cluster:
         cluster = Cluster(address, self._connection(), self._login | _OPTIONS)
-        async with Deadline(CONNECT_TIMEOUT):
+        with Deadline(CONNECT_TIMEOUT):
             self._nodes = deque(dict.fromkeys([address, *self._url.addresses, *await cluster.nodes()]))
         return cluster
 
@@ -142,6 +143,5 @@ def _does_nothing(*keys: str) -> Command:
 
 
 async def close_client(client: Client) -> None:
-    with suppress(*FAILURES):
-        async with Deadline(CONNECT_TIMEOUT):
-            await client.close()
+    with suppress(*FAILURES), Deadline(CONNECT_TIMEOUT):
+        await client.close()

@@ -12,7 +12,7 @@ from proxy.clock import Clock
 from proxy.fleet.base import LOOK_AGAIN, Found, Lease, Obtained, SharedEntries, Unavailable, Wanted
 from proxy.fleet.changes import RedisChangeLog
 from proxy.fleet.formats import IDENTITY_SIZE, NOT_SHARED, decode_entry, encode_entry, entry_name
-from proxy.fleet.leases import Held
+from proxy.fleet.leases import Again, Held
 from proxy.fleet.link import PATIENT
 from proxy.fleet.values import RedisValues
 from proxy.metrics import Metrics
@@ -62,7 +62,7 @@ class RedisEntries(SharedEntries):
         name = self._name(read, key)
         try:
             # The lookup takes the lease too. Only where another pod has that does its age matter.
-            got = await self.leases.acquire(name, b"", self._stamp(), 0)
+            got = await self.leases.acquire(name, self._stamp())
             if isinstance(got, str):
                 return self._lease(read, key, name, got)
             if not isinstance(got, bytes):
@@ -83,9 +83,8 @@ class RedisEntries(SharedEntries):
             valid_from = self._index.valid_from(labels.of_read(read))
             overdue = holder.owner if holder and self._loop.time() >= overdue_at else b""
             with self.leases.watch(name) as released:
-                got = await self.leases.acquire(
-                    name, seen, self._stamp(), valid_from, waited=bool(holder), overdue=overdue
-                )
+                again = Again(seen, valid_from, int(bool(holder)), overdue)
+                got = await self.leases.acquire(name, self._stamp(), again)
                 if isinstance(got, str):
                     return self._lease(read, key, name, got)
                 if isinstance(got, bytes):  # another pod has stored one meanwhile

@@ -6,17 +6,16 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from proxy.fleet import scripts
 from proxy.fleet.base import LOOK_AGAIN, Unavailable
-from proxy.fleet.clients import Command
 from proxy.fleet.formats import NOT_SHARED, decode_lease_end, encode_lease_end
 from proxy.fleet.link import PATIENT, Link
 from proxy.fleet.script_calls import ScriptCall, run_calls
+from proxy.fleet.wire import Command
 from proxy.local.budget import Budget
 from proxy.model import Change
 from proxy.outcomes import Failed, LeaseEnd
@@ -34,63 +33,70 @@ class Held(Struct, frozen=True):
     tries: int
 
 
+class Again(NamedTuple):
+    """What a pod that asks for a lease a second time has learned."""
+
+    seen: bytes
+    """How the value starts that it has no use for."""
+    valid_from: int
+    """A lease whose fetch began before this place in the log is taken over."""
+    waited: int
+    """1 if it has waited, and so may get the failure that it waited for."""
+    overdue: bytes
+    """The owner whose lease is taken over, as it has had it for too long."""
+
+
+Answer = str | bytes | Held | LeaseEnd
+
+
 class Leases:
     """Takes, renews and releases this pod's leases, and hears when another pod releases one."""
 
     def __init__(self, link: Link, wake: Callable[[str, LeaseEnd], None]) -> None:
         self._link, self._wake = link, wake
-        self._submit = Batcher(partial(run_calls, link), link.tasks).submit
+        calls = Batcher(self._run, link.tasks)
+        self._submit, self._send = calls.submit, calls.send
         self._owners = map(f"{secrets.token_hex(8)}:{{}}".format, itertools.count())
         self.held: dict[str, str] = {}
         """The name of each lease that this pod holds, by owner token."""
         self.room = Budget(RESERVED_BYTES)
         self._watchers: dict[str, list[asyncio.Future[LeaseEnd]]] = defaultdict(list)
 
-    async def acquire(
-        self,
-        name: str,
-        seen: bytes,
-        stamp: tuple[int, int],
-        valid_from: int,
-        *,
-        waited: bool = False,
-        overdue: bytes = b"",
-    ) -> str | bytes | Held | LeaseEnd:
-        """`name`'s value unless it starts with `seen`; or else the lease's owner token, or who has it.
-
-        A caller that has `waited` may get the failure that it waited for. The lease of the owner that is
-        `overdue` is taken over.
-        """
+    async def acquire(self, name: str, stamp: tuple[int, int], again: Again | None = None) -> Answer:
+        """`name`'s value; or else the lease's owner token, or who has it."""
         owner = next(self._owners)
-        arguments = (owner, seen, *stamp, valid_from, int(waited), overdue)
-        reply = await self._submit(ScriptCall(scripts.ACQUIRE, (f"{name}:lease", name), (0, *arguments)))
-        if reply != 1:
-            reply = await self._with_room(name, arguments, reply)
+        arguments = (owner, *stamp) if again is None else (owner, *stamp, 0, *again)
+        reply = await self._submit(ScriptCall(scripts.ACQUIRE, (f"{name}:lease", name), arguments))
+        if isinstance(reply, int) and reply <= 0:
+            reply = await self._with_room(name, arguments, -reply)
+        if isinstance(reply, bytes):
+            return reply
         if reply == 1:
             self.held[owner] = name
             return owner
-        if isinstance(reply, bytes):
-            return reply
+        if reply is None:
+            raise Unavailable(self._link.problem)
         return Held(*reply) if len(reply) == 2 else decode_lease_end(reply[0].decode(errors="replace"))
 
     async def peek(self, name: str) -> bytes:
         """The value, if there is one, without a lease."""
-        reply = await self._with_room(name, ("", b"", 0, 0, 0, 0, b""), 0)
+        if (reply := await self._with_room(name, ("", 0, 0), 0)) is None:
+            raise Unavailable(self._link.problem)
         return reply if isinstance(reply, bytes) else b""
 
-    async def _with_room(self, name: str, arguments: Command, reply: Any) -> Any:
-        """Asks again for as long as the reply is the size of a value that had no room, negated."""
-        while isinstance(reply, int) and (size := -reply) >= 0:
+    async def _with_room(self, name: str, arguments: Command, size: int) -> Any:
+        """Asks for as long as the reply is the size of a value that had no room, negated."""
+        while True:
             while size and not await self.room.take(size, PATIENT):
                 pass  # each who is ahead has a deadline
             try:
-                call = ScriptCall(scripts.ACQUIRE, (f"{name}:lease", name), (size, *arguments))
-                reply = await self._submit(call)
+                reserving = (*arguments[:3], size, *arguments[4:])
+                reply = await self._submit(ScriptCall(scripts.ACQUIRE, (f"{name}:lease", name), reserving))
             finally:
                 self.room.give_back(size)
-        if reply is None:
-            raise Unavailable(self._link.problem)
-        return reply
+            if not isinstance(reply, int) or reply > 0:
+                return reply
+            size = -reply
 
     def release(
         self,
@@ -104,18 +110,22 @@ class Leases:
         """Stores the values, each a name, its bytes and a lifetime in ms, and wakes the pods that wait."""
         self.held.pop(owner, None)
         failure = encode_lease_end(end) if isinstance(end, Failed) else ""
-        names, size = [f"{name}:lease"], 0
-        arguments: list[str | bytes | int] = [owner, failure, int(only_if_awaited)]
+        names: tuple[str, ...] = (f"{name}:lease",)
+        arguments: Command = (owner, failure, "1" if only_if_awaited else "0")
+        size = 0
         for key, value, lifetime in values:
-            names.append(key)
+            names += (key,)
             arguments += (value, lifetime)
             size += len(value)
-        released = self._submit(ScriptCall(scripts.RELEASE, names, arguments, size))
-        released.add_done_callback(partial(self._wake_waiters, name, end))
+        self._send(ScriptCall(scripts.RELEASE, names, arguments, size, end))
 
-    def _wake_waiters(self, name: str, end: LeaseEnd, released: asyncio.Future[Any]) -> None:
-        if not released.cancelled() and (reply := released.result()):
-            self._wake(name, {b"end": end, b"again": LOOK_AGAIN, b"full": NOT_SHARED}[reply])
+    async def _run(self, calls: list[ScriptCall]) -> list[Any]:
+        replies = await run_calls(self._link, calls)
+        for call, reply in zip(calls, replies, strict=True):
+            if reply and call.end is not None:
+                ends = {b"end": call.end, b"again": LOOK_AGAIN, b"full": NOT_SHARED}
+                self._wake(call.keys[0].removesuffix(":lease"), ends[reply])
+        return replies
 
     @contextmanager
     def watch(self, name: str) -> Iterator[asyncio.Future[LeaseEnd]]:
@@ -141,4 +151,4 @@ class Leases:
             earlier = set(self.held)
             await asyncio.sleep(_RENEW_EVERY)
             for owner in earlier.intersection(self.held):
-                self._submit(ScriptCall(scripts.RENEW, [f"{self.held[owner]}:lease"], (owner,)))
+                self._send(ScriptCall(scripts.RENEW, (f"{self.held[owner]}:lease",), (owner,)))

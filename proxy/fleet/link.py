@@ -11,10 +11,12 @@ from redis.exceptions import AuthenticationError, NoPermissionError
 
 from proxy.config.units import Address
 from proxy.fleet.base import Unavailable
-from proxy.fleet.clients import FAILURES, Client, Command
+from proxy.fleet.clients import FAILURES, Client
 from proxy.fleet.deadline import Deadline
 from proxy.fleet.discovery import CONNECT_TIMEOUT, Discovery, close_client
+from proxy.fleet.wire import Command
 from proxy.metrics import Metrics
+from proxy.rules.memo import Memo
 from proxy.tasks import Tasks
 
 PATIENT = 3.0
@@ -31,6 +33,7 @@ class Link:
 
     def __init__(self, discovery: Discovery, timeout: float, metrics: Metrics) -> None:
         self.discovery, self._timeout, self._metrics, self.tasks = discovery, timeout, metrics, Tasks()
+        self._deadlines = Memo(Deadline, 16)
         self.has_slots, self.shards = True, 1
         self._client: Client | None = None
         self._master: Address | None = None
@@ -57,7 +60,7 @@ class Link:
         if client is None:
             raise Unavailable(self.problem)
         try:
-            async with Deadline(timeout or self._timeout):
+            with self._deadlines[timeout or self._timeout]:
                 return await client.run(commands)
         except Exception as error:  # not only redis-py's own: a socket that closes under a call raises others
             if client is self._client:

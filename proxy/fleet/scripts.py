@@ -148,12 +148,13 @@ return replies
 # Else 1 if the lease is taken, {owner, tries} if another pod has it, or {failure} if two pods have failed.
 #
 # A lease is taken over if its fetch began before an invalidation, if it is overdue, if its pod was the last
-# to fail at it, or if the caller's own pod could not release it.
+# to fail at it, or if the caller's own pod could not release it. A first look has only the first 3 arguments.
 ACQUIRE = _for_each(
     "lease, name",
-    "reserved, owner, seen, epoch, sequence, valid_from, waited, overdue",
+    "owner, epoch, sequence, reserved, seen, valid_from, waited, overdue",
     f"""
-local size, most = redis.pcall('STRLEN', name), room + reserved
+seen = seen or ''
+local size, most = redis.pcall('STRLEN', name), room + (reserved or 0)
 if size ~= 0 then
   if seen == '' and type(size) == 'number' and size > most then return -size end
   local entry = redis.pcall('GET', name)
@@ -168,7 +169,7 @@ local held = redis.call('HMGET', lease, 'epoch', 'sequence', 'owner', 'tries', '
 local holder, tries = held[3], tonumber(held[4] or 1)
 if held[6] and waited == '1' and not holder then return {{held[6]}} end
 redis.call('HDEL', lease, 'failure')
-if holder and held[1] == epoch and tonumber(held[2]) >= tonumber(valid_from)
+if holder and held[1] == epoch and tonumber(held[2]) >= tonumber(valid_from or 0)
   and pod(holder) ~= pod(owner) and pod(holder) ~= held[5] then
   if holder ~= overdue or tries >= {MOST_TRIES} then
     redis.call('HSET', lease, 'awaited', 1)

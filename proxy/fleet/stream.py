@@ -8,9 +8,9 @@ from proxy.clock import Clock
 from proxy.config.redis import RedisSettings
 from proxy.fleet import scripts
 from proxy.fleet.base import Unavailable
-from proxy.fleet.clients import Command
 from proxy.fleet.formats import decode_change, encode_change
 from proxy.fleet.link import PATIENT, Link
+from proxy.fleet.wire import Command
 from proxy.local.invalidations import InvalidationIndex
 from proxy.model import Change
 
@@ -63,7 +63,7 @@ class ChangeStream:
         now = self._clock()
         lost = encode_change(Change(now, lost=True)) if detect_lost else b""
         times = (int(seconds * 1000) for seconds in (SILENT_AFTER, LOST_AFTER, FORGET_AFTER))
-        arguments: Command = [self._last_record, encode_change(Change(now)), lost, pod, repr(switch.at)]
+        arguments = (self._last_record, encode_change(Change(now)), lost, pod, repr(switch.at))
         command = self._script(scripts.HEARTBEAT, self._keys, [*arguments, encode_change(switch), *times])
         [reply] = await self._link.pipeline([command], timeout)
         epoch, sequence, age, silent, self.pods, kept, allowance = reply
@@ -137,7 +137,7 @@ class ChangeStream:
             self._index.read_up_to(previous, now)
         self._ticker = self._loop.call_later(_TICK if has_waited else _TICK / 5, self._tick, count + 1, now)
 
-    def _script(self, script: str, keys: list[str], arguments: Command) -> Command:
+    def _script(self, script: str, keys: list[str], arguments: Sequence[str | bytes | int]) -> Command:
         common = (self.size, _LIFETIME_MS, self.epoch, self.sequence)
         return ("EVAL", script, len(keys), *keys, *common, *arguments)
 

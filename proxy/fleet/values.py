@@ -32,7 +32,7 @@ class RedisValues(SharedValues):
     async def claim(self, job: str) -> Lease | None:
         name = f"{self.namespace}:{{{job}}}"
         with suppress(Unavailable):
-            if not isinstance(owner := await self.leases.acquire(name, b"", (0, 0), 0), str):
+            if not isinstance(owner := await self.leases.acquire(name, (0, 0)), str):
                 return None
             return Lease(lambda end, _: self.leases.release(name, owner, end, ()))
         return Lease()

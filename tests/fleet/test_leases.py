@@ -170,13 +170,13 @@ async def test_large_entries_stored_at_once_do_not_empty_a_small_redis(fleet, re
 
 async def test_a_release_comes_before_the_next_acquiring_in_the_same_turn(fleet):
     leases = (await fleet(product())).app.fleet.entries.leases
-    owner = await leases.acquire("shop:{y}", b"", (1, 1), 0)
+    owner = await leases.acquire("shop:{y}", (1, 1))
 
     async def release():
         leases.release("shop:{y}", owner, Retry(), [("shop:{y}", b"value", 60_000)])
 
     other, _, found = await asyncio.gather(
-        leases.acquire("shop:{x}", b"", (1, 1), 0), release(), leases.acquire("shop:{y}", b"", (1, 1), 0)
+        leases.acquire("shop:{x}", (1, 1)), release(), leases.acquire("shop:{y}", (1, 1))
     )
     leases.release("shop:{x}", other, Retry(), [])
     assert found == b"value"

@@ -86,9 +86,9 @@ async def test_a_rotated_password_is_used_without_a_restart(pods, origin, redis_
 async def test_an_idle_connection_that_redis_closed_is_no_failure(fleet, redis_server):
     pod = await fleet(product())
     [connection] = pod.app.fleet.values.link._client._idle
-    address = "{}:{}".format(*connection._writer.get_extra_info("sockname"))
+    address = "{}:{}".format(*connection.transport.get_extra_info("sockname"))
     redis_server.client.client_kill(address)
-    await until(connection._reader.at_eof)
+    await until(connection.transport.is_closing)
     await pod.get("/products/1")
     assert await pod.metric("leases_total", result="acquired") == 1
     assert await pod.metric("redis_errors_total") == 0

@@ -1,7 +1,7 @@
 """Every metric. Counts are plain integers, turned into Prometheus families only when scraped."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate, islice
 from operator import itemgetter
@@ -149,7 +149,7 @@ class Metrics(Collector):
         )
         self.not_found_hits: dict[str, int] = defaultdict(int)
         self._declared: set[str] = set()
-        self._counters: dict[str, Counter[Labels]] = defaultdict(Counter)
+        self._counters: dict[str, dict[Labels, int]] = defaultdict(lambda: defaultdict(int))
         self._histograms: dict[str, dict[Labels, Histogram]] = defaultdict(lambda: defaultdict(Histogram))
         self._history = deque([self._totals()], maxlen=2 * WINDOW)
         self._readings: dict[str, Reading] = {
@@ -197,9 +197,9 @@ class Metrics(Collector):
         return _Totals(
             at=self._clock(),
             hits=sum(map(sum, map(itemgetter(*SPARING), self.requests.values()))),
-            misses=self._counters["uncached_total"].total(),
+            misses=sum(self._counters["uncached_total"].values()),
             not_found=sum(self.not_found_hits.values()),
-            origin=self._counters["origin_requests_total"].total(),
+            origin=sum(self._counters["origin_requests_total"].values()),
         )
 
     def _last_minute(self) -> _Totals:

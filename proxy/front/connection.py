@@ -223,17 +223,21 @@ class Connection(asyncio.Protocol):
 
     def response_ended(self, keep_alive: bool) -> None:
         self.owed -= 1
-        self.must_close |= not keep_alive
         self.sending, self.on_gone, self.since = WHOLE, None, self._clock()
-        if (self.receiving is HALF_CLOSED and not self.owed) or (self.receiving is HELD and not keep_alive):
-            self.close()
+        if not keep_alive:
+            self.must_close = True
         if self.receiving is HELD:
             self.receiving = IDLE
+            if not keep_alive:
+                self.close()
+        elif self.receiving is HALF_CLOSED and not self.owed:
+            self.close()
         self._review_lane()
-        held, self._held = self._held, b""
-        if held and not self.transport.is_closing():
-            self.transport.resume_reading()
-            self.data_received(held)
+        if held := self._held:
+            self._held = b""
+            if not self.transport.is_closing():
+                self.transport.resume_reading()
+                self.data_received(held)
 
     def check_deadline(self, limit: LimitSettings, now: float) -> None:
         waited = now - self.since
@@ -338,4 +342,5 @@ class Connection(asyncio.Protocol):
         self._handler.data_received(data)
 
     def _review_lane(self) -> None:
-        self._lane_open = self.receiving in (NEW, IDLE) and not (self.owed or self.paused or self.must_close)
+        is_between = self.receiving is IDLE or self.receiving is NEW
+        self._lane_open = is_between and not (self.owed or self.paused or self.must_close)

@@ -98,7 +98,7 @@ class Responder:
     async def _answer(
         self, connection: Connection, request: Request, plan: Plan, raw: RawRequest | None
     ) -> bool:
-        """Tells whether the connection takes another request. Without `raw`, this is a whole HTTP/1.1 one."""
+        """Tells aiohttp whether to go on. Without `raw`, the request is the lane's: whole, and HTTP/1.1."""
         reply, goes_on, is_handed_over, began = None, False, False, self._clock()
         request.client = connection.client
         try:
@@ -106,42 +106,22 @@ class Responder:
                 reply = await self.service.answer(plan)
             except UploadError as error:
                 reply = self._own("invalid", error.args[0])
-            connection.continue_settled()
-            seconds = self._clock() - began
+            seconds, route = self._clock() - began, reply.route.name
             self.account(connection, request, reply, seconds)
             if reply.reason:
-                self.service.tally.count(reply.route.name, reply.reason)
-            self._metrics.observe("request_duration_seconds", seconds, reply.route.name)
-            response, lines, stream = reply.response, reply.lines, reply.stream
-            if connection.transport.is_closing():
-                await reply.conclude()
-                return False
-            if raw is not None and stream and response.status == 101:
-                lines += b"Connection: Upgrade\r\nUpgrade: %b\r\n" % (stream.upgrade or b"websocket")
-                connection.send(response.head, lines, b"")
-                connection.tunnel_began(stream.interrupt)
-                await raw.tunnel(connection, stream)
-                return False
-            is_http11 = raw is None or raw.is_http11
-            with_body = request.method != b"HEAD" and has_body(response.status)
-            unsized = stream is not None and with_body and stream.length is None
-            is_last = self._draining or (connection.must_close and connection.owed <= 1)
+                self.service.tally.count(route, reply.reason)
+            self._metrics.observe("request_duration_seconds", seconds, route)
             keep_alive = not plan.read.profile.closes if raw is None else raw.keep_alive and raw.is_whole
-            keep_alive = keep_alive and not is_last and (is_http11 or not unsized)
-            if chunked := unsized and is_http11:
-                lines += b"Transfer-Encoding: chunked\r\n"
-            if not (keep_alive and is_http11):
-                lines += b"Connection: keep-alive\r\n" if keep_alive else CLOSE
-            body = response.body if with_body else b""
-            if raw is None and keep_alive and not stream:
+            if self._draining or (connection.must_close and connection.owed <= 1):
+                keep_alive = False
+            if raw is None and keep_alive and reply.stream is None:
+                response = reply.response
+                body = response.body if has_body(response.status) else b""
                 # The replies of one turn of the loop go out together, which wakes their reader only once.
-                self._loop.call_soon(connection.answer, response.head, lines, body)
+                self._loop.call_soon(connection.answer, response.head, reply.lines, body)
                 is_handed_over = True
-                return True
-            connection.send(response.head, lines, body)
-            if stream and with_body:
-                keep_alive &= await self._relay(connection, reply, stream, chunked)
-            goes_on = keep_alive
+            else:
+                goes_on = await self._send(connection, request, reply, raw, keep_alive)
         except ConnectionError:
             pass
         except Exception as error:
@@ -149,12 +129,39 @@ class Responder:
                 connection.transport.abort()
             self.reject(connection, None if reply else request, error)
         finally:
-            if reply and reply.stream:
-                reply.stream.close()
             del self.answering[connection]
             if not is_handed_over:
+                if reply and reply.stream:
+                    reply.stream.close()
                 connection.response_ended(goes_on)
         return goes_on
+
+    async def _send(
+        self, connection: Connection, request: Request, reply: Reply, raw: RawRequest | None, keep_alive: bool
+    ) -> bool:
+        response, lines, stream = reply.response, reply.lines, reply.stream
+        connection.continue_settled()
+        if connection.transport.is_closing():
+            await reply.conclude()
+            return False
+        if raw is not None and stream and response.status == 101:
+            lines += b"Connection: Upgrade\r\nUpgrade: %b\r\n" % (stream.upgrade or b"websocket")
+            connection.send(response.head, lines, b"")
+            connection.tunnel_began(stream.interrupt)
+            await raw.tunnel(connection, stream)
+            return False
+        is_http11 = raw is None or raw.is_http11
+        with_body = request.method != b"HEAD" and has_body(response.status)
+        unsized = stream is not None and with_body and stream.length is None
+        keep_alive = keep_alive and (is_http11 or not unsized)
+        if chunked := unsized and is_http11:
+            lines += b"Transfer-Encoding: chunked\r\n"
+        if not (keep_alive and is_http11):
+            lines += b"Connection: keep-alive\r\n" if keep_alive else CLOSE
+        connection.send(response.head, lines, response.body if with_body else b"")
+        if stream and with_body:
+            keep_alive &= await self._relay(connection, reply, stream, chunked)
+        return keep_alive
 
     async def _relay(self, connection: Connection, reply: Reply, stream: Exchange, chunked: bool) -> bool:
         """Passes on a body as it arrives, and tells whether that was all of it."""

@@ -29,7 +29,6 @@ _VALIDATORS = CONDITIONAL - STEERING_BY_VALUE
 # Narrower than what the parser allows.
 _TARGET = rb'(/[!"$-~]*+)'
 _VALUE = rb"[!-~][ -~]*+"
-_ALL_VALUES = re.compile(rb"\n[^:]++: ([^\r]++)").findall
 _NOTHING = re.compile(rb"(?!)").fullmatch
 
 Names = tuple[bytes, ...]
@@ -39,7 +38,7 @@ class Template:
     """One list of header names, and where its values are in a match."""
 
     def __init__(self, names: Names, groups: list[int], empty_group: int) -> None:
-        self.names = names
+        self.names, self._starts = names, [name + b": " for name in names]
         self._groups = (0, *(group or empty_group for group in groups))
         by_name = {name.lower(): group for name, group in zip(names, groups, strict=True) if group}
         self.cookie = by_name.pop(b"cookie", 0)
@@ -63,7 +62,8 @@ class Template:
         return Request(b"GET", found[1], self.names, found.group(*self._groups)[1:])
 
     def request(self, found: re.Match[bytes], peer: bytes) -> Request:
-        return Request(b"GET", found[1], self.names, tuple(_ALL_VALUES(found.string)), peer)
+        values = map(bytes.removeprefix, found.string.splitlines()[1:], self._starts)
+        return Request(b"GET", found[1], self.names, tuple(values), peer)
 
 
 class Templates:

@@ -3,8 +3,9 @@
 import math
 import mmap
 import operator
+from array import array
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, cycle
+from itertools import chain, count, cycle
 
 import msgspec
 import xxhash
@@ -21,6 +22,12 @@ _MSGPACK_LEAST, _MSGPACK_GREATEST = -(2**63), 2**64 - 1
 
 # The filter is keyed by this digest of an id, so a builder can hold 8 bytes in place of a long id.
 fingerprint: Callable[[bytes], int] = xxhash.xxh3_64_intdigest
+
+# The ids that passed lately, each under its filter's serial number. A filter never loses an id, and one look
+# here costs a tenth of its hashes. A collision can only let an id pass, as the filter's own errors do.
+_PASSED_SLOTS = 1 << 16
+_PASSED = array("q", [0]) * _PASSED_SLOTS
+_serials = count()
 
 
 class FilterError(Exception):
@@ -53,6 +60,7 @@ class Filter:
         self.count = 0
         self.highest: int | None = None
         self.size = _byte_size(slices, bits_per_slice)
+        self._serial = next(_serials)
         self._slices = slices
         self._bits_per_slice = bits_per_slice
         self._numeric = numeric
@@ -76,11 +84,13 @@ class Filter:
         return (-math.expm1(-self.count / self._bits_per_slice)) ** self._slices
 
     def __contains__(self, id: bytes) -> bool:
-        bits, start = self._bits, 0
-        for position in self._hashes(fingerprint(id)):
-            if not bits[start + position]:
-                return False
-            start += self._bits_per_slice
+        mark = hash((self._serial, id))
+        if _PASSED[mark % _PASSED_SLOTS] == mark:
+            return True
+        positions = map(operator.add, self._hashes(fingerprint(id)), self._slice_starts)
+        if not self._bits[list(positions)].all():
+            return False
+        _PASSED[mark % _PASSED_SLOTS] = mark
         return True
 
     def add(self, id: bytes) -> None:

@@ -75,7 +75,7 @@ class OriginConnection(asyncio.BufferedProtocol):
                 self.forbid_reuse()
                 self._leave_to_aiohttp()
 
-    def send(self, data: bytes, *, is_head: bool) -> None:
+    def send(self, data: bytes, is_head: bool) -> None:
         """The requests of one turn of the loop go out together, which wakes the origin only once."""
         self._is_head, self.has_sent = is_head, False
         self._loop.call_soon(self._write, data)
@@ -92,12 +92,14 @@ class OriginConnection(asyncio.BufferedProtocol):
         writer.chunked = chunked
         return writer
 
-    def call_after(self, seconds: float | None, callback: Callable[[], None] | None = None) -> None:
+    def call_after(self, seconds: float, callback: Callable[[], None]) -> None:
         """Replaces the one deadline. Most are never reached, so the timer moves only if it would be late."""
-        self._when_due = callback
-        self._due = inf if seconds is None else self._loop.time() + seconds
+        self._due, self._when_due = self._loop.time() + seconds, callback
         if self._due < self._timer_due:
             self._set_timer()
+
+    def call_never(self) -> None:
+        self._due, self._when_due = inf, None
 
     def _set_timer(self) -> None:
         if self._timer:
@@ -108,7 +110,7 @@ class OriginConnection(asyncio.BufferedProtocol):
     def _on_timer(self) -> None:
         callback = self._when_due if self._due <= self._timer_due else None
         if callback:
-            self._due, self._when_due = inf, None
+            self.call_never()
         self._set_timer()
         if callback:
             callback()
@@ -129,7 +131,7 @@ class OriginConnection(asyncio.BufferedProtocol):
 
     def close(self, *, gently: bool = True) -> None:
         self._idle.pop(self, None)
-        self.call_after(None)
+        self.call_never()
         self._set_timer()
         if not gently:
             self.protocol.abort()
@@ -197,7 +199,7 @@ class Pool:
         while self._idle:
             connection = self._idle.popitem()[0]
             if connection.protocol.is_connected():
-                connection.call_after(None)
+                connection.call_never()
                 return connection
             connection.close()
         return None

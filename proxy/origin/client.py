@@ -28,6 +28,9 @@ class Wait(Enum):
     PAST_CLIENT = "as long as the client does, and then for origin.timeout"
 
 
+TIMEOUT, WITH_CLIENT, PAST_CLIENT = Wait  # faster to read than attributes
+
+
 class OriginClient:
     """Opens an exchange with the origin for each request, and counts how it went."""
 
@@ -63,25 +66,28 @@ class OriginClient:
                 await asyncio.sleep(0.25)
 
     async def send(
-        self, route: str, request: Request, wait: Wait = Wait.TIMEOUT, *, is_write: bool = False
+        self, route: str, request: Request, wait: Wait = TIMEOUT, *, is_write: bool = False
     ) -> Exchange:
         """A write is never sent twice, whatever its method. The caller closes the exchange."""
         head, chunked = request_head(request, self._host, self._authority)
-        client = None if wait is Wait.TIMEOUT else request.client
+        client = None if wait is TIMEOUT else request.client
         began, timeout, idle = self._loop.time(), self._timeout, self._pool.take()
         while True:
             exchange = Exchange(connection := idle or await self._connect())
             left = timeout if idle else max(0, began + timeout - self._loop.time())
-            on_gone = (
-                exchange.abandon if wait is Wait.WITH_CLIENT else partial(exchange.lose_patience, timeout)
-            )
-            is_patient = client is not None and not client.is_gone and not self._has_timeout
+            on_gone, is_patient = exchange.abandon, False
             try:
                 if client:
-                    if client.is_gone and wait is Wait.WITH_CLIENT:
+                    if wait is PAST_CLIENT:
+                        on_gone = partial(exchange.lose_patience, timeout)
+                    elif client.is_gone:
                         raise OriginError(CLIENT_LEFT)
                     client.on_gone.add(on_gone)
-                await exchange.begin(request, head, chunked, left, is_patient)
+                    is_patient = not (client.is_gone or self._has_timeout)
+                exchange.begin(request, head, chunked, left, is_patient)
+                while not exchange.take_head(*await connection.next_response()):
+                    if request.on_interim:
+                        request.on_interim(exchange.status, exchange.reason, exchange.fields)
             except (OriginError, *BROKEN) as error:
                 exchange.close()
                 error.__traceback__ = None  # aiohttp keeps the error, and this would close a cycle

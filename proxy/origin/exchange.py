@@ -7,7 +7,7 @@ from collections.abc import Callable
 from proxy.model import Body, Fields, Request
 from proxy.origin.aiohttp_adapter import BROKEN as BROKEN
 from proxy.origin.aiohttp_adapter import READ_BUFFER as READ_BUFFER
-from proxy.origin.aiohttp_adapter import OriginConnection, Payload, head_of
+from proxy.origin.aiohttp_adapter import Message, OriginConnection, Payload, head_of
 from proxy.origin.lane import Whole
 from proxy.origin.request_head import UPGRADE_LINE
 from proxy.rules.fields import HOP_BY_HOP, Headers, connection_options, without
@@ -42,7 +42,7 @@ class Exchange:
     fields: Fields
     """The response's end-to-end fields."""
     headers: Headers
-    upgrade: bytes | None
+    upgrade: bytes | None = None
 
     def __init__(self, connection: OriginConnection) -> None:
         self._connection, self.protocol = connection, connection.protocol
@@ -54,34 +54,39 @@ class Exchange:
         self.on_end: Callable[[], None] | None = None
         """Called when the origin's work is over, which may be before the client has read it all."""
 
-    async def begin(
-        self, request: Request, head: bytes, chunked: bool, timeout: float, is_patient: bool
-    ) -> None:
-        """Sends the request and waits for the response's head, if `is_patient` for as long as that takes."""
-        self._head_timeout, connection = None if is_patient else timeout, self._connection
+    def begin(self, request: Request, head: bytes, chunked: bool, timeout: float, is_patient: bool) -> None:
+        """Sends the request. If `is_patient`, the response's head may take any time."""
+        self._head, self._head_timeout, connection = head, None if is_patient else timeout, self._connection
         if isinstance(request.body, bytes):
-            connection.send(head + request.body, is_head=request.method == b"HEAD")
+            connection.send(head + request.body, request.method == b"HEAD")
             if not is_patient:
                 connection.call_after(timeout, self._time_out)
         else:
-            connection.send(head, is_head=request.method == b"HEAD")
+            connection.send(head, request.method == b"HEAD")
             self._upload = asyncio.create_task(self._send_body(request.body, chunked, timeout))
-        while True:
-            message, payload = await connection.next_response()
-            if isinstance(message, Whole):
-                self.status, self.reason, fields = message.status, message.reason, message.fields
-                self._unread = [message.body]
-            else:
-                self.status, self.reason, fields = head_of(message)
-            self._take_fields(fields)
-            if self.status == 101 and UPGRADE_LINE not in head:
+
+    def take_head(self, message: Message, payload: Payload) -> bool:
+        """Takes the connection's next response, and tells whether it is the final one."""
+        if isinstance(message, Whole):
+            self.status, self.reason, fields = message.status, message.reason, message.fields
+            self._unread = [message.body]
+        else:
+            self.status, self.reason, fields = head_of(message)
+            # aiohttp's parser is lenient, and what it lets through must not split a line on the way out.
+            text = b"".join([self.reason, *[value for _, value in fields]])
+            if _UNWRITABLE(text) or not 100 <= self.status <= 999:
+                raise OriginError("http_protocol_error")
+        self.fields, self.headers = fields, Headers(fields)
+        if not HOP_BY_HOP.isdisjoint(self.headers):
+            self._drop_hop_by_hop()
+        if self.status < 200:
+            if self.status != 101:
+                return False
+            if UPGRADE_LINE not in self._head:
                 raise OriginError("http_upgrade_failed")
-            if self.status >= 200 or self.status == 101:
-                break
-            if request.on_interim:
-                request.on_interim(self.status, self.reason, self.fields)
         self._payload = payload  # an interim response's would make the exchange look complete
-        connection.call_after(None)
+        self._connection.call_never()
+        return True
 
     @property
     def is_complete(self) -> bool:
@@ -147,7 +152,11 @@ class Exchange:
             self._connection.call_after(seconds, self._end)
 
     def fail_after(self, seconds: float | None) -> None:
-        if not self._is_closed:
+        if self._is_closed:
+            return
+        if seconds is None:
+            self._connection.call_never()
+        else:
             self._connection.call_after(seconds, self._time_out)
 
     def lose_patience(self, seconds: float) -> None:
@@ -177,27 +186,21 @@ class Exchange:
         else:
             self._connection.close()  # it may have paused reading for a body that nobody will take
 
-    def _take_fields(self, fields: Fields) -> None:
-        headers = Headers(fields)
-        # The client's parser is lenient, and what it lets through must not split a line on the way out.
-        if _UNWRITABLE(b"".join([self.reason, *headers.values()])) or not 100 <= self.status <= 999:
-            raise OriginError("http_protocol_error")
+    def _drop_hop_by_hop(self) -> None:
+        headers, dropped = self.headers, HOP_BY_HOP
         self.upgrade = headers.get(b"upgrade")
-        if not HOP_BY_HOP.isdisjoint(headers):
-            dropped = HOP_BY_HOP
-            if headers.get(b"connection", b"close").lower() not in (b"close", b"keep-alive"):
-                # Fields that restrict sharing are for us even then, and do the client no harm.
-                dropped |= connection_options(headers[b"connection"]) - _RESTRICTING
-            if self.status == 101:
-                dropped |= {b"content-length"}
-            if b"transfer-encoding" in headers:
-                if headers[b"transfer-encoding"].lower() != b"chunked":
-                    raise OriginError("http_response_transfer_coding")
-                dropped |= {b"content-length"}
-            fields = without(fields, dropped)
-            for name in dropped.intersection(headers):
-                del headers[name]
-        self.fields, self.headers = fields, headers
+        if headers.get(b"connection", b"close").lower() not in (b"close", b"keep-alive"):
+            # Fields that restrict sharing are for us even then, and do the client no harm.
+            dropped |= connection_options(headers[b"connection"]) - _RESTRICTING
+        if self.status == 101:
+            dropped |= {b"content-length"}
+        if b"transfer-encoding" in headers:
+            if headers[b"transfer-encoding"].lower() != b"chunked":
+                raise OriginError("http_response_transfer_coding")
+            dropped |= {b"content-length"}
+        self.fields = without(self.fields, dropped)
+        for name in dropped.intersection(headers):
+            del headers[name]
 
     async def _send_body(self, body: Body, chunked: bool, timeout: float) -> None:
         """The origin's deadline runs only while it is the origin that we wait for."""

@@ -81,13 +81,6 @@ class Call(Ticket):
     """One guarded call: `enter`, then `stop_clock` and `judge` at its answer, and always `release`."""
 
     endpoint: NamedEndpoint
-    has_stale = False
-    """If the origin is not asked, the client can have a stale answer."""
-    is_anonymous = False
-    """The origin sees no credentials."""
-    _turn: asyncio.Future[str] | None = None
-    _result, _latency, _entered_at = NOTHING, 0.0, 0.0
-    _tests_breaker = _goes_on_alone = False
 
     def __init__(
         self, guard: Guard, route: Route, target: bytes, request: Request, is_fill: bool, background: bool
@@ -96,6 +89,13 @@ class Call(Ticket):
         is_capped = is_fill or route.configured
         # What cannot be stored is in effect forwarded.
         super().__init__(endpoint, is_fill and endpoint.unstored < _UNCACHEABLE_AFTER, background, is_capped)
+        self.has_stale = False
+        """If the origin is not asked, the client can have a stale answer."""
+        self.is_anonymous = False
+        """The origin sees no credentials."""
+        self._turn: asyncio.Future[str] | None = None
+        self._result, self._latency, self._entered_at = NOTHING, 0.0, 0.0
+        self._tests_breaker = self._goes_on_alone = False
         self._guard, self._target, self._request = guard, target, request
         self._clients: list[Client] = []
         self._present = 0
@@ -109,22 +109,23 @@ class Call(Ticket):
         """Names one who waits for the answer. None is work of the proxy's own, which never gives up."""
         if client is None:
             self._goes_on_alone = True
-        elif self.state is not DONE and self._client_left not in client.on_gone:
+        elif self.state is not DONE and (on_gone := self._client_left) not in client.on_gone:
             self._clients.append(client)
             if not client.is_gone:
                 self._present += 1
-                client.on_gone.add(self._client_left)
+                client.on_gone.add(on_gone)
 
     def promote(self) -> None:
         """A client now waits for this background work."""
         self._guard.limiter.promote(self, monotonic())
 
-    async def enter(self) -> None:
-        """Raises Shed when the call may not be made."""
+    async def enter(self) -> bool:
+        """Tells whether it had to wait. Raises Shed when the call may not be made."""
+        guard = self._guard
         try:
             self._check()
-            may_start = self._guard.limiter.arrive(self, self._guard.now())
-            self._guard.keep_ticking()
+            may_start = guard.limiter.arrive(self, guard.now())
+            guard.keep_ticking()
             if not may_start:
                 if refusal := await self._turn_ends():
                     raise Shed(refusal)
@@ -132,7 +133,8 @@ class Call(Ticket):
         except BaseException:
             self.release()
             raise
-        self._entered_at = self._guard.clock()
+        self._entered_at = guard.clock()
+        return not may_start
 
     def wake(self, refusal: str) -> None:
         # The reason is a result and no exception, which would be part of a cycle.
@@ -155,6 +157,7 @@ class Call(Ticket):
         elif ok:
             breaker.succeeded(guard.clock())
             endpoint.refusals.clear()
+            return
         elif ok is not None:
             breaker.failed(hash(self._target), self._latency, endpoint.in_flight - 1, guard.clock(), settings)
         if was_open != (breaker.probe_at is not None):

@@ -14,14 +14,19 @@ class Load:
         """Until when the origin is taken to be still working on each call that was given up."""
 
     def move(self, ticket: Ticket, state: State) -> None:
-        working = (state is WORKING) - (ticket.state is WORKING)
-        stuck = (state is STUCK) - (ticket.state is STUCK)
+        if ticket.state is WORKING:
+            self.working -= 1
+            self.working_fills -= ticket.is_fill
+        elif ticket.state is STUCK:
+            self.stuck -= 1
+            self.stuck_fills -= ticket.is_fill
         ticket.state = state
-        self.working += working
-        self.stuck += stuck
-        if ticket.is_fill:
-            self.working_fills += working
-            self.stuck_fills += stuck
+        if state is WORKING:
+            self.working += 1
+            self.working_fills += ticket.is_fill
+        elif state is STUCK:
+            self.stuck += 1
+            self.stuck_fills += ticket.is_fill
 
     def expire(self, now: float) -> None:
         self.resting = [until for until in self.resting if until > now]

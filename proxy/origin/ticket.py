@@ -68,18 +68,7 @@ OK, FAILED, TIMED_OUT, ABANDONED, NOTHING = Result
 class Ticket:
     """One call's place in the queue, and then at the origin."""
 
-    state = NEW
-    queued_at = began = 0.0
-    load = 0
-    """How many calls counted against the limit when it began, itself among them."""
-    stalls = 0.0
-    """The limiter's count of its own stalls when it began."""
     pair: list[float]
-    is_blind = False
-    """Its endpoint had never answered when it began."""
-    is_probe = False
-    """It was sent beyond the limit, to see whether the stuck calls are in anybody's way."""
-    went_badly = False
 
     def __init__(
         self, endpoint: Endpoint, is_fill: bool, background: bool = False, is_capped: bool = True
@@ -87,6 +76,17 @@ class Ticket:
         self.endpoint, self.is_fill, self.background = endpoint, is_fill, background
         self.is_capped = is_capped
         """The configured ceilings apply to it."""
+        self.state = NEW
+        self.queued_at = self.began = 0.0
+        self.load = 0
+        """How many calls counted against the limit when it began, itself among them."""
+        self.stalls = 0.0
+        """The limiter's count of its own stalls when it began."""
+        self.is_blind = False
+        """Its endpoint had never answered when it began."""
+        self.is_probe = False
+        """It was sent beyond the limit, to see whether the stuck calls are in anybody's way."""
+        self.went_badly = False
 
     def wake(self, refusal: str) -> None:
         """Its wait in the queue is over. Without a refusal, it has its turn."""

@@ -11,6 +11,7 @@ from itertools import islice, product
 
 from proxy.rules import labels
 from proxy.rules.documents import WriteReply, named_scalars, scalars_at, verdict
+from proxy.rules.fields import Headers
 from proxy.rules.routes import Route, Router
 
 MAX_SEARCHED_VALUES = 2000
@@ -77,7 +78,7 @@ class Creator:
         is_post = self.method == b"POST"
         if self.is_meant_to_create:
             # A guess will not do here: the reply's `id` may be that of a job or an import.
-            refused = status == 200 and verdict(own.result, status, reply.headers, reply.body) == "not_found"
+            refused = status == 200 and verdict(own.result, status, Headers(()), reply.body) == "not_found"
             unsure = not (declared or located or refused)
         elif is_post and not located - self.path_ids:
             unsure = status == 202 or (status == 201 and not names_another) or not searched_all

@@ -4,13 +4,12 @@ import re
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import brotli
 import msgspec
 from backports import zstd
+from msgspec import UNSET, Struct
 
 from proxy.config.routes import ResultSettings
 from proxy.rules.fields import Headers, is_coded
@@ -64,28 +63,24 @@ def parse(document: bytes | None) -> Any:
         return None
 
 
-@dataclass
-class WriteReply:
-    """The origin's reply to a write. Its body is unpacked and parsed at most once."""
+class WriteReply(Struct):
+    """The origin's reply to a write."""
 
     status: int | None
     """None when no answer came, so that the write may or may not have happened."""
-    headers: Headers
     body: bytes | None
-    """None when it was passed on unread."""
+    """Without its coding. None if it could not be looked into."""
+    _parsed: Any = UNSET
 
-    @cached_property
-    def _plain(self) -> bytes | None:
-        return self.body and plain_body(self.headers, self.body)
-
-    @cached_property
+    @property
     def document(self) -> Any:
-        return parse(self._plain)
+        if self._parsed is UNSET:
+            self._parsed = parse(self.body) if self.body else None
+        return self._parsed
 
     @property
     def is_unread(self) -> bool:
-        """Whether there is a body that could not be looked into."""
-        return self.status is not None and self._plain is None
+        return self.status is not None and self.body is None
 
 
 def named_scalars(parsed: Any) -> Iterator[tuple[str, bytes]]:

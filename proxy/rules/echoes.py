@@ -1,9 +1,10 @@
 """Finds what a response says about its one request, which must not be repeated to others."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
-from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from proxy.model import Fields
 from proxy.rules import presented
@@ -19,10 +20,11 @@ _PER_REQUEST = re.compile(
 ).search
 # Shorter values turn up in a response by chance.
 _SHORTEST_ECHO = 7
+_COMMA, _SPACE = b", "
 _LOOPBACK = (b"127.0.0.1", b"::ffff:127.0.0.1")
 
 
-class Sifted(NamedTuple):
+class Sifted(Struct):
     """A response's headers, apart by who may have them."""
 
     shared: Fields
@@ -34,14 +36,16 @@ def sift(read: Read, fetched: WholeResponse) -> Sifted | None:
     personal, secrets = _personal_values(read, fetched), _secrets(read)
     shared: list[tuple[bytes, bytes]] = []
     own: list[tuple[bytes, bytes]] = []
-    shortest = min(map(len, personal), default=inf)
     for field in fetched.fields:
-        is_own = _is_per_request(field[0]) or (len(field[1]) >= shortest and _repeats(field[1], personal))
-        (own if is_own else shared).append(field)
-    if (personal or secrets) and _repeats(fetched.document() or b"", personal + secrets):
-        return None
-    if secrets and any(_repeats(value, secrets) for _, value in shared):
-        return None
+        (own if _is_per_request(field[0]) else shared).append(field)
+    if sought := [*personal, *secrets]:
+        if _repeats(fetched.document() or b"", sought):
+            return None
+        if _repeats(b"\n".join([value for _, value in shared]), sought):
+            own += [field for field in shared if _repeats(field[1], personal)]
+            shared = [field for field in shared if field not in own]
+            if any(_repeats(value, secrets) for _, value in shared):
+                return None
     return Sifted(shared, own)
 
 
@@ -50,16 +54,19 @@ def _is_per_request(name: bytes) -> bool:
     return name.lower() in PERSONAL or _PER_REQUEST(name.lower()) is not None
 
 
-def _personal_values(read: Read, fetched: WholeResponse) -> list[bytes]:
+def _personal_values(read: Read, fetched: WholeResponse) -> set[bytes]:
     """Request ids, addresses and the like that the origin saw, and that the key does not hold."""
-    values, vary, found = read.request.values, fetched.headers.tokens(b"vary"), []
-    for name, place in read.profile.personal:
-        if name not in vary:
-            value = values[place]
-            for one in (value,) if name == b"user-agent" else value.replace(b" ", b"").split(b","):
-                if len(one) >= _SHORTEST_ECHO and one not in _LOOPBACK:
-                    found.append(one)
-    return found
+    values, places = read.request.values, read.profile.personal
+    if vary := fetched.headers.tokens(b"vary"):
+        places = [place for place in places if place[0] not in vary]
+    found = set()
+    for name, place in places:
+        value = values[place]
+        if (_COMMA in value or _SPACE in value) and name != b"user-agent":
+            found.update(value.replace(b" ", b"").split(b","))
+        else:
+            found.add(value)
+    return {value for value in found.difference(_LOOPBACK) if len(value) >= _SHORTEST_ECHO}
 
 
 def _secrets(read: Read) -> list[bytes]:
@@ -78,7 +85,7 @@ def _secrets(read: Read) -> list[bytes]:
     return [value for value in found if len(value) >= _SHORTEST_ECHO]
 
 
-def _repeats(text: bytes, values: list[bytes]) -> bool:
+def _repeats(text: bytes, values: Iterable[bytes]) -> bool:
     for value in values:
         start = text.find(value)
         while start >= 0:

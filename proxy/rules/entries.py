@@ -64,10 +64,10 @@ class WholeResponse(Struct):
 
 
 def varies_on(headers: Headers) -> tuple[bytes, ...]:
-    names = set(headers.tokens(b"vary"))
+    names = headers.tokens(b"vary")
     if b"content-encoding" in headers:
-        names.add(b"accept-encoding")  # whether or not the origin remembered to say so
-    return tuple(sorted(names))
+        names.append(b"accept-encoding")  # whether or not the origin remembered to say so
+    return tuple(sorted(set(names))) if names else ()
 
 
 def make_entry(

@@ -125,7 +125,7 @@ def format_fields(fields: Fields) -> bytes:
 
 def format_head(status: int, fields: Fields, reason: bytes | None = None) -> bytes:
     reason = REASONS.get(status, b"") if reason is None else reason
-    return b"HTTP/1.1 %d %b\r\n%b" % (status, reason, format_fields(fields))
+    return b"\r\n".join([b"HTTP/1.1 %d %b" % (status, reason), *map(b": ".join, fields), b""])
 
 
 def parse_head(head: bytes) -> list[tuple[bytes, bytes]]:

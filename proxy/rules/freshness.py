@@ -1,5 +1,6 @@
 """Whether a response may be stored, and for how long (RFC 9111 sections 3 and 4.2, RFC 5861)."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 from msgspec import Struct
@@ -19,11 +20,13 @@ _PARTIAL_STATUSES = frozenset([206, 304, 412, 416])
 _NEVER_STORED_STATUSES = _PARTIAL_STATUSES | {428, 429, 431, 511}
 # Meant for a CDN, which is purged by other means than ours. So they can only shorten what is allowed here.
 _CDN_FIELDS = (b"cdn-cache-control", b"surrogate-control")
+_BESIDE_CACHE_CONTROL = frozenset([b"pragma", *_CDN_FIELDS])
 _CDN_MAX_AGE = b"cdn max-age"  # with a space, so that no directive has this name
 _CDN_RESTRICTIONS = frozenset([b"private", b"no-store", b"no-cache"])
 # RFC 9111 section 3.5 adds must-revalidate, but frameworks send that on personal answers too.
 SHARED_DESPITE_CREDENTIALS = frozenset([b"public", b"s-maxage"])
 _NEVER_STALE = frozenset([b"must-revalidate", b"proxy-revalidate", b"no-cache"])
+Control = Mapping[bytes, bytes]
 _recurring_directives = lru_cache(maxsize=64)(directives)
 
 
@@ -39,9 +42,12 @@ class Lifetime(Struct, frozen=True):
     """It comes from the origin, so time spent on the way counts against it."""
 
 
-def cache_control(headers: Headers) -> dict[bytes, bytes]:
+def cache_control(headers: Headers) -> Control:
     """The directives that bind this cache."""
-    control = _recurring_directives(headers.get(b"cache-control", b"")).copy()
+    control = _recurring_directives(headers.get(b"cache-control", b""))
+    if _BESIDE_CACHE_CONTROL.isdisjoint(headers):
+        return control
+    control = dict(control)
     # Pragma means nothing in a response, but an origin that sends only this does not want a `ttl` applied.
     if not control and b"expires" not in headers and b"no-cache" in headers.tokens(b"pragma"):
         control[b"no-cache"] = b""
@@ -55,7 +61,7 @@ def cache_control(headers: Headers) -> dict[bytes, bytes]:
     return control
 
 
-def privacy(read: Read, headers: Headers, control: dict[bytes, bytes]) -> Uncacheable | None:
+def privacy(read: Read, headers: Headers, control: Control) -> Uncacheable | None:
     """Why the response is for its own requester alone, if it is."""
     if b"set-cookie" in headers and not read.route.keyer.cookies.sets_only_ignored(headers[b"set-cookie"]):
         return Uncacheable.SET_COOKIE
@@ -75,13 +81,13 @@ def lifetime(
     read: Read, status: int, headers: Headers, verdict: Verdict, now: float
 ) -> Lifetime | Uncacheable:
     """The response's lifetime, or the reason why it is not stored."""
-    route, control = read.route, cache_control(headers)
+    route, own, profile, control = read.route, read.route.settings, read.profile, cache_control(headers)
     if reason := privacy(read, headers, control):
         return reason
     if (
         status < 200
         or status in _NEVER_STORED_STATUSES
-        or (status in (401, 403) and read.profile.identified)
+        or (status in (401, 403) and profile.identified)
         or (b"must-understand" in control and status not in REASONS)
     ):
         return Uncacheable.STATUS
@@ -93,12 +99,12 @@ def lifetime(
     unreadable = verdict == "other" and status < 300 and is_coded(headers)
     if unreadable or (verdict == "error" and status < 500):
         return Uncacheable.RESULT
-    ttl = route.not_found_ttl if verdict == "not_found" else route.settings.ttl
+    ttl = route.not_found_ttl if verdict == "not_found" else own.ttl
     if verdict != "not_found" and status not in TTL_STATUSES:
         ttl = None
     # A framework that marks everything private means its max-age=0 or no-cache for browsers too.
     is_for_browsers = b"private" in control and b"no-store" not in control
-    if ttl is not None and (route.settings.override_origin or is_for_browsers):
+    if ttl is not None and (own.override_origin or is_for_browsers):
         control, stated = {name: value for name, value in control.items() if name.startswith(b"stale-")}, None
     elif b"no-store" in control and b"must-understand" not in control:
         return Uncacheable.NO_STORE
@@ -111,16 +117,15 @@ def lifetime(
     remaining = (ttl or 0) if stated is None else stated - age
     if _CDN_MAX_AGE in control:
         remaining = min(remaining, (seconds(control[_CDN_MAX_AGE]) or 0) - age)
-    remaining = min(remaining, read.profile.expires - now)
-    revalidate_for = _stale_allowance(
-        read, control, b"stale-while-revalidate", route.settings.stale_while_revalidate
-    )
-    error_for = _stale_allowance(read, control, b"stale-if-error", route.settings.stale_if_error)
-    if verdict == "error":
-        revalidate_for = error_for = 0
-    can_revalidate = status == 200 and (b"etag" in headers or b"last-modified" in headers)
-    if remaining + max(revalidate_for, error_for) <= 0 and not can_revalidate:
-        return Uncacheable.EXPIRED
+    remaining = min(remaining, profile.expires - now)
+    revalidate_for = error_for = 0.0
+    if not (verdict == "error" or route.strict or profile.partition) and _NEVER_STALE.isdisjoint(control):
+        revalidate_for = _stale_allowance(control, b"stale-while-revalidate", own.stale_while_revalidate)
+        error_for = _stale_allowance(control, b"stale-if-error", own.stale_if_error)
+    if remaining + revalidate_for <= 0 and remaining + error_for <= 0:
+        can_revalidate = status == 200 and (b"etag" in headers or b"last-modified" in headers)
+        if not can_revalidate:
+            return Uncacheable.EXPIRED
     return Lifetime(age, remaining, revalidate_for, error_for, stated is not None)
 
 
@@ -133,7 +138,7 @@ def refresh_lead(remaining: float, fetch_time: float, chance: float) -> float:
     return max(0, min(remaining / 2, 0.1 + 3 * fetch_time + remaining * (0.02 + 0.1 * chance)))
 
 
-def _stated_lifetime(control: dict[bytes, bytes], headers: Headers, now: float) -> float | None:
+def _stated_lifetime(control: Control, headers: Headers, now: float) -> float | None:
     """A value that is present but invalid means already stale (RFC 9111 sections 4.2.1 and 5.3)."""
     if b"no-cache" in control:
         return 0
@@ -154,10 +159,8 @@ def _age(headers: Headers, now: float) -> float:
     return max(stated or 0, apparent)
 
 
-def _stale_allowance(read: Read, control: dict[bytes, bytes], directive: bytes, own: float | None) -> float:
-    if read.route.strict or read.profile.partition or not _NEVER_STALE.isdisjoint(control):
-        return 0
-    allowed = seconds(control.get(directive)) or 0
+def _stale_allowance(control: Control, directive: bytes, own: float | None) -> float:
+    allowed = (seconds(control[directive]) or 0) if directive in control else 0
     if own is None:
         return allowed
     # s-maxage implies proxy-revalidate, which only the origin itself can lift.

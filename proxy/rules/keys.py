@@ -39,6 +39,7 @@ class Profile(Struct, frozen=True):
     selector: bytes
     """The end of the key: a space, and a digest of `keyed`."""
     keyed: tuple[tuple[bytes, bytes], ...]
+    keyed_size: int
     overrides_method: bool
     bypass: Bypass | None
     """Why the request cannot be answered from the cache, if so."""
@@ -238,6 +239,7 @@ class Keyer:
             keyer=self,
             selector=b" " + _digest([*map(b":".join, keyed), *partition, *[b"verified"] * verifies]),
             keyed=tuple(keyed),
+            keyed_size=sum(len(name) + len(value) for name, value in keyed),
             overrides_method=not known.METHOD_OVERRIDES.isdisjoint(places),
             bypass=bypass,
             partition=partition,

@@ -5,6 +5,7 @@ them. Two things that share a label only cost each other a fetch. They are part 
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from proxy.model import Entry, Fields
 from proxy.outcomes import EndedBy
@@ -25,6 +26,7 @@ def _resource(segments: Iterable[bytes]) -> bytes:
     return b"/".join(map(spelling, segments))
 
 
+@lru_cache(maxsize=256)
 def of_route(name: str) -> int:
     """Carried by every entry of the route."""
     return rule_label(EndedBy.ROUTE, name.encode())
@@ -129,7 +131,7 @@ def of_target(router: Router, target: bytes) -> list[int]:
     for route, segments in router.with_items(router.readings(path)):
         for id in named_ids(route, segments, query) or NO_ID:
             found.append(resource(route, segments, id))
-            found += related.of_write(route, segments, id, query, b"PUT", None, router.id_fields)
+            found += related.WritePath(route, segments, id, query, b"PUT").labels(None, router.id_fields)
         found.append(batch(segments))  # another pod may have a batch route that this one lacks
     return list(dict.fromkeys(found + of_batch_target(router, target)))
 

@@ -116,9 +116,11 @@ def of_write(
     else:
         place = depth  # /posts, /posts/3/comments
     what, is_nested = kind(names[max(place, 1) - 1]), bool(items) and items[0] < place
-    described = written[:_MAX_DESCRIBED]
-    owners = {text for one in described for text in objects.references_of(one, id_fields, is_post)}
-    found += [b"owned/%b/%b" % (what, spelling(owner)) for owner in owners]
+    owners: set[bytes] = set()
+    for one in written[:_MAX_DESCRIBED]:
+        owners.update(objects.references_of(one, id_fields, is_post))
+    for owner in owners:
+        found.append(b"owned/%b/%b" % (what, spelling(owner)))
     found.append(b"all/" + what)
     # The path names one owner, and a reply that refers to objects names the others.
     if not (is_nested and owners):

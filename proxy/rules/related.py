@@ -67,43 +67,56 @@ def of_entry(read: Read, document: bytes | None, not_found: bool) -> list[int]:
     return found + lists.of_list(path, outline, read.target)
 
 
-def of_write(
-    route: Route,
-    segments: Sequence[bytes],
-    id: bytes | None,
-    query: bytes,
-    method: bytes,
-    reply: WriteReply | None,
-    id_fields: frozenset[str],
-) -> list[int]:
-    """A purge of a path counts as a write without a reply."""
-    path = ItemPath(route, segments, id)
-    names, prefixes, items, depth = path.names, path.prefixes, path.items, len(path.names)
-    is_post, last = method == b"POST", names[-1] if names else b""
-    is_question, is_new = is_post and last in _QUESTIONS, bool(reply and reply.status == 201)
-    written = objects.top_objects(reply.document, id_fields) if reply and not is_question else []
-    identifiers = [text for found in written for text in objects.identifiers_of(found, id_fields)]
-    in_query = [value for name, value in lists.parameters(query) if _IS_ID_PARAMETER(name)] if query else ()
-    found = of_objects([*names, *identifiers, *in_query])
-    found += rule_labels(_ANCESTOR, prefixes[: depth + is_post])
+class WritePath:
+    """One reading of a write's target. What follows from that alone is worked out once for many replies."""
 
-    # An action answers with the item that it acted on, and a creation with a new one.
-    in_reply = set(map(bytes.lower, identifiers))
-    is_action = not in_reply.isdisjoint(names) and not (is_new and depth not in items)
-    if is_action and depth not in items and last in in_reply:
-        items += (depth,)
-    creates = is_post and depth not in items and not (is_question or (is_action and not last.endswith(b"s")))
-    is_bulk = len(written) > objects.MAX_WRITTEN or (depth not in items and _IS_BULK(last))
-    below = [depth] if is_bulk or not is_post else []
-    if is_bulk and not (last.endswith(b"s") or is_api_root(prefixes[depth - 1])):
-        below.append(depth - 1)
-    if items and not (creates and is_new):
-        below.append(items[-1])
-    found += rule_labels(_BELOW, {prefixes[outer] for outer in below})
-    if creates:
-        found.append(rule_label(_CREATION, prefixes[depth]))
-    elif depth and not identifiers and method != b"DELETE" and not last.isdigit():
-        found.append(rule_label(_CREATION, prefixes[depth - 1]))  # it may have been given a new slug
-    if depth and not is_question:
-        found += lists.of_write(names, items, method, is_new, written, id_fields)
-    return found
+    __slots__ = ("_certain", "_method", "_path")
+
+    def __init__(
+        self, route: Route, segments: Sequence[bytes], id: bytes | None, query: bytes, method: bytes
+    ) -> None:
+        self._path, self._method = (path := ItemPath(route, segments, id)), method
+        named = path.names
+        if query:
+            named = named + [value for name, value in lists.parameters(query) if _IS_ID_PARAMETER(name)]
+        self._certain = of_objects(named)
+        self._certain += rule_labels(_ANCESTOR, path.prefixes[: len(path.names) + (method == b"POST")])
+
+    @property
+    def names_an_item(self) -> bool:
+        return bool(self._path.items)
+
+    def labels(self, reply: WriteReply | None, id_fields: frozenset[str]) -> list[int]:
+        """A purge of a path counts as a write without a reply."""
+        path, method, found = self._path, self._method, self._certain.copy()
+        names, prefixes, items, depth = path.names, path.prefixes, path.items, len(path.names)
+        is_post, last = method == b"POST", names[-1] if names else b""
+        is_question, is_new = is_post and last in _QUESTIONS, reply is not None and reply.status == 201
+        written = objects.top_objects(reply.document, id_fields) if reply and not is_question else []
+        identifiers = [text for one in written for text in objects.identifiers_of(one, id_fields)]
+        is_action = False
+        if identifiers:
+            in_reply = set(map(bytes.lower, identifiers))
+            if others := in_reply.difference(names):
+                found += of_objects(others)
+            # An action answers with the item that it acted on, and a creation with a new one.
+            is_action = len(others) < len(in_reply) and not (is_new and depth not in items)
+            if is_action and depth not in items and last in in_reply:
+                items += (depth,)
+        is_item = depth in items
+        creates = is_post and not (is_item or is_question or (is_action and not last.endswith(b"s")))
+        is_bulk = len(written) > objects.MAX_WRITTEN or (not is_item and _IS_BULK(last))
+        below = {prefixes[depth]} if is_bulk or not is_post else set()
+        if is_bulk and not (last.endswith(b"s") or is_api_root(prefixes[depth - 1])):
+            below.add(prefixes[depth - 1])
+        if items and not (creates and is_new):
+            below.add(prefixes[items[-1]])
+        if below:
+            found += rule_labels(_BELOW, below)
+        if creates:
+            found.append(rule_label(_CREATION, prefixes[depth]))
+        elif depth and not identifiers and method != b"DELETE" and not last.isdigit():
+            found.append(rule_label(_CREATION, prefixes[depth - 1]))  # it may have been given a new slug
+        if depth and not is_question:
+            found += lists.of_write(names, items, method, is_new, written, id_fields)
+        return found

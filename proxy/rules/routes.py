@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import chain
+from typing import Any
 
 from proxy.config.gates import GateSettings
 from proxy.config.routes import RouteSettings
@@ -206,6 +208,8 @@ class Router:
         self.shared_by = sorted({keyer.share_by for keyer in verifying if keyer.share_by is not None})
         self.has_partitions = any(route.settings.credentials == "partition" for route in self.routes)
         self.has_personal_entries = self.has_partitions or bool(verifying)
+        self.write_targets: dict[tuple[bytes, bytes], Any] = {}
+        """What `write_targets.py` remembers."""
         self._creatable: dict[bytes | None, list[Route]] = {}
         for route in self.routes:
             for word in route.words_of_creations():
@@ -217,8 +221,8 @@ class Router:
 
     def creatable(self, readings: list[list[bytes]]) -> Collection[Route]:
         """The routes whose items a write might create, and a few more. Others cost it nothing."""
-        words = (None, *(segment.lower() for segments in readings for segment in segments))
-        return dict.fromkeys(route for word in words for route in self._creatable.get(word, ()))
+        words = [None, *map(bytes.lower, chain.from_iterable(readings))]
+        return dict.fromkeys(chain.from_iterable(filter(None, map(self._creatable.get, words))))
 
     def covering(self, route: Route) -> Route | None:
         """An earlier route that takes every path of this one."""

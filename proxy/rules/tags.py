@@ -111,7 +111,7 @@ def _strings(value: bytes) -> list[bytes]:
 
 
 def of_response(headers: Headers) -> list[int]:
-    return named(stated(headers))
+    return named(found) if (found := stated(headers)) else []
 
 
 def stated(headers: Headers) -> list[bytes]:

@@ -1,36 +1,36 @@
 """What a write changes: which entries it ends, and which ids it brings into being."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from urllib.parse import urljoin, urlsplit
+
+from msgspec import Struct
 
 from proxy.model import Change, Identity
 from proxy.outcomes import Bypass, EndedBy
 from proxy.rules import labels, objects, related, tags, users
-from proxy.rules.creations import Creator, creators
+from proxy.rules.creations import Creator
 from proxy.rules.documents import WriteReply, plain_body
 from proxy.rules.fields import Headers
 from proxy.rules.item_paths import is_api_root
 from proxy.rules.label_format import rule_of
 from proxy.rules.reads import Read
 from proxy.rules.routes import Route, Router
+from proxy.rules.write_targets import Written, write_target
 
 SAFE_METHODS = frozenset([b"GET", b"HEAD", b"OPTIONS", b"TRACE"])
 
-_NO_HEADERS = Headers(())
 _LOCATIONS = frozenset([b"location", b"content-location"])
 _BY_PATH = (EndedBy.ANCESTOR, EndedBy.BELOW)
 _THE_ASKER = frozenset([b"me", b"my", b"self"])
 _ONE_FOR_EACH = frozenset([b"cart", b"basket", b"profile"])
 
 
-@dataclass
-class Effects:
+class Effects(Struct):
     """Gathers the parts of one change."""
 
-    labels: set[int] = field(default_factory=set)
-    ids: set[tuple[str, bytes]] = field(default_factory=set)
-    unsure: set[str] = field(default_factory=set)
+    labels: set[int] = set()
+    ids: set[tuple[str, bytes]] = set()
+    unsure: set[str] = set()
     lag: float = 0.0
     deferred: bool = False
 
@@ -57,53 +57,50 @@ class Write:
     def __init__(self, router: Router, read: Read) -> None:
         self._router, self._read, self._request = router, read, (request := read.request)
         self._user = request.identity if isinstance(request.identity, Identity) else None
-        path, _, self._query = request.target.partition(b"?")
-        self._readings = router.readings(path)
-        self._readings += [
-            (route, item) for route, segments in self._readings if (item := route.meant_item(segments))
-        ]
-        self._readings = router.with_items(self._readings)
-        self.route = self._readings[0][0]
-        readings = [segments for _, segments in self._readings]
-        self.creators = list(creators(router, request.method, readings, self._query))
+        self._target = write_target(router, request.method, request.target)
 
     def effects(self, status: int | None, headers: Headers, body: bytes | None) -> Effects | None:
         """`status` is None when no answer came, so that the write may or may not have happened."""
-        unclear = status is None or status >= 500
-        if status is not None and 400 <= status < 500:
+        router, target = self._router, self._target
+        if status is None or status >= 500:
+            # RFC 9111 section 4.4 invalidates only on success. A configured route does not trust a failure.
+            if not (self.route.configured or any(c.is_meant_to_create for c in target.creators)):
+                return None
+        elif status >= 400:
             return None
-        # RFC 9111 section 4.4 invalidates only on success. A configured route does not trust a failure.
-        if unclear and not (self.route.configured or any(c.is_meant_to_create for c in self.creators)):
-            return None
-        effects = Effects(set(self._writers_own()))
-        reply = self._reply(status, headers, body)
-        for route, segments in self._readings:
-            self._own_target(effects, route, segments, reply)
-        targets = () if _LOCATIONS.isdisjoint(headers) else self._locations(headers)
-        located = [found for target in targets for found in self._located(effects, target, reply)]
-        for creator in self.creators:
+        effects, reply = Effects(), self._reply(status, headers, body)
+        if router.has_personal_entries:
+            effects.labels.update(self._writers_own())
+        for written in target.resources:
+            self._own_target(effects, written, reply)
+        located: list[tuple[str, bytes]] = []
+        for url in () if _LOCATIONS.isdisjoint(headers) else self._locations(headers):
+            located += self._located(effects, url, reply)
+        for creator in target.creators:
             family = creator.route.gate or creator.route.name
             self._created(effects, creator, reply, {id for name, id in located if name == family})
-        effects.deferred = status == 202 and bool(effects.ids or effects.unsure)
-        is_declared = any(creator.id_fields for creator in self.creators)
-        only_adds = status == 201 or (is_declared and self._request.method == b"POST")
-        if self._router.batches and not only_adds:
-            effects.labels.update(labels.of_batch_target(self._router, self._request.target))
+        if status == 202:
+            effects.deferred = bool(effects.ids or effects.unsure)
+        if router.batches and not (status == 201 or (target.is_declared and self._request.method == b"POST")):
+            effects.labels.update(labels.of_batch_target(router, self._request.target))  # it did not only add
         if b"cache-group-invalidation" in headers:
             effects.labels.update(tags.groups(headers[b"cache-group-invalidation"]))
         return effects
 
+    @property
+    def route(self) -> Route:
+        return self._target.readings[0][0]
+
     def _reply(self, status: int | None, headers: Headers, body: bytes | None) -> WriteReply:
         """A body that would hold up the event loop counts as unread, unless `created_by` needs its ids."""
-        if not body or any(creator.id_fields for creator in self.creators):
-            return WriteReply(status, headers, body)
-        plain = plain_body(headers, body, objects.MAX_SCANNED)
-        return WriteReply(status, _NO_HEADERS, plain if plain and objects.is_light(plain) else None)
+        if not body or self._target.is_declared:
+            plain = body and plain_body(headers, body)
+        elif (plain := plain_body(headers, body, objects.MAX_SCANNED)) and not objects.is_light(plain):
+            plain = None
+        return WriteReply(status, plain)
 
     def _writers_own(self) -> list[int]:
         """Any write may change what its user is shown, or sign them out."""
-        if not self._router.has_personal_entries:
-            return []
         found = users.credential_labels(labels.credentials_of(self._read), all_of_them=True)
         if self._user:
             return [*found, self._user.label]
@@ -112,7 +109,7 @@ class Write:
     def _is_own_path(self, route: Route, segments: list[bytes]) -> bool:
         """Whether each user means another resource by this path, as with `/me`."""
         is_per_user = route.settings.credentials == "verify" and route.keyer.share_by is None
-        if not (self._user and is_per_user) or route.pattern.parameters:
+        if not is_per_user or route.pattern.parameters:
             return False
         # Below another name, as in `/company/profile`, such a word is about that and not about the user.
         return any(
@@ -123,26 +120,22 @@ class Write:
     def _tags(
         self, route: Route, segments: Sequence[bytes], id: bytes | None, reply: WriteReply
     ) -> list[int]:
-        if not route.settings.invalidates:
-            return []
-        return tags.of_write(
-            tags.TagValues(
-                route, segments, id, self._query, self._user.user if self._user else None, reply.document
-            )
-        )
+        user = self._user.user if self._user else None
+        return tags.of_write(tags.TagValues(route, segments, id, self._target.query, user, reply.document))
 
-    def _own_target(self, effects: Effects, route: Route, segments: list[bytes], reply: WriteReply) -> None:
-        method, id_fields = self._request.method, self._router.id_fields
-        for id in labels.named_ids(route, segments, self._query) or labels.NO_ID:
-            ended = related.of_write(route, segments, id, self._query, method, reply, id_fields)
-            if self._is_own_path(route, segments):
-                effects.labels.update(label for label in ended if rule_of(label) not in _BY_PATH)
-            else:
-                effects.labels.update(ended, [labels.resource(route, segments, id)])
+    def _own_target(self, effects: Effects, written: Written, reply: WriteReply) -> None:
+        route, segments, id = written.route, written.segments, written.id
+        ended = written.related.labels(reply, self._router.id_fields)
+        if self._user and self._is_own_path(route, segments):
+            effects.labels.update(label for label in ended if rule_of(label) not in _BY_PATH)
+        else:
+            effects.labels.update(ended, [written.label])
+        if route.settings.invalidates:
             effects.labels.update(self._tags(route, segments, id, reply))
-            if id is not None and self._request.method != b"DELETE":
-                effects.exists(route, id)
-        effects.lag = max(effects.lag, route.settings.replica_lag)
+        if id is not None and self._request.method != b"DELETE":
+            effects.exists(route, id)
+        if route.settings.replica_lag > effects.lag:
+            effects.lag = route.settings.replica_lag
 
     def _locations(self, headers: Headers) -> Iterator[bytes]:
         """Any host counts, as the origin may know itself by another name than the client does."""
@@ -160,7 +153,7 @@ class Write:
         path, _, query = target.partition(b"?")
         for route, segments in self._router.with_items(self._router.readings(path)):
             ids = labels.named_ids(route, segments, query)
-            if (route, segments) not in self._readings or ids:
+            if (route, segments) not in self._target.readings or ids:
                 effects.labels.update(labels.resource(route, segments, id) for id in ids or labels.NO_ID)
             if reply.status == 201:
                 effects.labels.update(related.of_objects(segments[-1:]))

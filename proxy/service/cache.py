@@ -44,11 +44,12 @@ class Cache:
         return missed
 
     def missed(self, read: Read, now: float) -> Missed:
-        marker = self._get(read.key)
-        key = read.select(marker.vary) if marker and marker.vary else read.key
+        if (marker := self._get(read.key)) is None:
+            return Missed(Miss.URI, read.key)
+        key = read.select(marker.vary)
         if self.held(read, now):
             return Missed(Miss.STALE, key)
-        has_others = marker and marker.vary and not self._get(key) and self.admits(marker, read.route, now)
+        has_others = marker.vary and not self._get(key) and self.admits(marker, read.route, now)
         return Missed(Miss.VARY if has_others else Miss.URI, key, self._get(key))
 
     def serve(self, read: Read, now: float) -> Entry | None:
@@ -123,14 +124,18 @@ class Cache:
         undisturbed = began == index.settled or index.last_change(entry.labels) <= began
         if not (undisturbed and self.admits(entry, route, now)):
             return ()
-        self._compare_with_last(entry, route)
-        stored = (entry, entries.vary_marker(entry, vary)) if vary else (entry,)
-        return stored if all(map(self.memory.put, stored)) else ()
+        if last := self._get(entry.key):
+            self._compare(last, entry, route)
+        if not self.memory.put(entry):
+            return ()
+        if not vary:
+            return (entry,)
+        marker = entries.vary_marker(entry, vary)
+        return (entry, marker) if self.memory.put(marker) else ()
 
-    def _compare_with_last(self, entry: Entry, route: Route) -> None:
+    def _compare(self, last: Entry, entry: Entry, route: Route) -> None:
         """An audit that costs no request: had the entry that this one replaces changed unannounced?"""
-        last = self._get(entry.key)
-        if last and last.rules is route.rules and not (last.vary or self.was_written(last, route)):
+        if last.rules is route.rules and not (last.vary or self.was_written(last, route)):
             result = "differs" if differences(last, entry, route.audit_ignore) else "same"
             self._metrics.count("audits_total", result, route.name)
 

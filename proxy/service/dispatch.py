@@ -33,6 +33,8 @@ from proxy.service.tally import Tally
 from proxy.service.upstream import Upstream
 from proxy.tasks import Tasks
 
+_UNGATED = (Bypass.METHOD, Bypass.CACHE_OFF)
+
 
 class Service:
     """Builds the use cases, giving each what it needs, and hands each plan to one of them."""
@@ -86,12 +88,9 @@ class Service:
         return None
 
     def answer(self, plan: Plan) -> Awaitable[Reply]:
-        is_cross_origin = b"origin" in plan.read.profile.places
-        return (
-            self._cross_origin.answer(plan.read, self._answer(plan))
-            if is_cross_origin
-            else self._answer(plan)
-        )
+        if b"origin" in plan.read.profile.places:
+            return self._cross_origin.answer(plan.read, self._answer(plan))
+        return self._answer(plan)
 
     def _answer(self, plan: Plan) -> Awaitable[Reply]:
         read = plan.read
@@ -100,7 +99,7 @@ class Service:
                 return self.reader.answer(read, self.fetch)
             case Forward():
                 self._causes.of_bypass(read, plan.reason)
-                if plan.reason not in (Bypass.METHOD, Bypass.CACHE_OFF) and self._gating.lacks(read):
+                if plan.reason not in _UNGATED and self._gating.lacks(read):
                     return self._gating.verify(read, partial(self._forwarder.forward, read, plan.reason))
                 return self._forwarder.forward(read, plan.reason)
             case Write():

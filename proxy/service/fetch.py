@@ -1,6 +1,7 @@
 """Fetches a response for the cache, and stores it if the rules allow."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from proxy.clock import Clock
 from proxy.model import Client, Entry
-from proxy.origin.client import Wait
+from proxy.origin.client import PAST_CLIENT, TIMEOUT, WITH_CLIENT, Wait
 from proxy.origin.exchange import Exchange, OriginError
 from proxy.origin.guard import Call
 from proxy.origin.limiter import Shed
@@ -101,14 +102,14 @@ class Fetcher:
     async def fetch(self, fill: Fill) -> Result:
         read, route = fill.read, fill.read.route
         try:
-            held = self._cache.held(read, self._clock())
+            stale = held = self._cache.held(read, now := self._clock())
             is_fill, background = held is not None or not fill.alone, fill.background
             call = self._upstream.call(
                 route, read.target, read.request, is_fill=is_fill, background=background
             )
-            call.has_stale = held is not None and self._clock() < held.useful_until
-            await fill.use(call).enter()
-            stale = self._cache.held(read, self._clock())
+            call.has_stale = held is not None and now < held.useful_until
+            if await fill.use(call).enter():
+                stale = self._cache.held(read, self._clock())
             is_range = fill.alone and b"range" in read.profile.places
             validators = entries.validators(stale) if stale and not is_range and read.method == b"GET" else []
             # Nobody else waits for a lone fetch, so it may ask for just what its client wants.
@@ -122,7 +123,7 @@ class Fetcher:
             wait = _wait(fill, call, stale)
             fill.began = self._cache.index.position
             response = fill.response = await self._upstream.ask(
-                route, request, call, lambda head: self._may_keep(fill, head), wait=wait
+                route, request, call, partial(self._may_keep, fill), 0, wait
             )
         except (OriginError, Shed) as error:
             return as_failed(error)
@@ -135,7 +136,7 @@ class Fetcher:
             response.status, response.reason, response.body = stale.status, None, stale.body
             response.headers = Headers(response.fields)
             response.verdict = "not_found" if stale.not_found else "ok"
-        if await self.is_for_another(read, response):
+        if read.mark and await self.is_for_another(read, response):
             return NotStored(Uncacheable.SUPERSEDED, lasting=False)
         return self.conclude(fill, response, stale)
 
@@ -173,7 +174,9 @@ class Fetcher:
             return NotStored(Uncacheable.RESULT, lasting=False)
         if (fields := sift(read, response)) is None:
             return NotStored(Uncacheable.ECHO)
-        shared, fill.own_lines = replace(response, fields=fields.shared), format_fields(fields.own)
+        shared = replace(response, fields=fields.shared)
+        if fields.own:
+            fill.own_lines = format_fields(fields.own)
         if (marker := self._cache.memory.get(read.key)) and marker.vary and response.ended < marker.expires:
             # Some origins name a header in Vary only when the request has it. The other variants still stand.
             shared.headers = Headers([*fields.shared, (b"vary", b",".join(marker.vary))])
@@ -203,8 +206,8 @@ def _wait(fill: Fill, call: Call, stale: Entry | None) -> Wait:
     """Where nothing says that the response will be stored, the read may be a long poll."""
     is_plain = fill.read.id is not None or call.endpoint.has_stored  # a broad route's `ttl` does not say so
     if stale or fill.background or (fill.read.route.has_ttl and call.is_fill and is_plain):
-        return Wait.TIMEOUT
-    return Wait.WITH_CLIENT if fill.alone else Wait.PAST_CLIENT
+        return TIMEOUT
+    return WITH_CLIENT if fill.alone else PAST_CLIENT
 
 
 def not_stored(reason: Uncacheable, response: OriginResponse) -> NotStored:

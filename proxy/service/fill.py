@@ -54,7 +54,7 @@ class Filler:
                 return Failed(shed=NOBODY_WAITS), fill
             if isinstance(result, Failed) and result.retry_after:
                 return await self.alone(fill), fill
-        if not fill.read.batch and self._why_uncacheable(key):
+        if self._uncacheable and not fill.read.batch and self._why_uncacheable(key):
             return await self.alone(fill), fill
         # It runs in the first reader's task. That is never cancelled when its client leaves, and
         # writes to the client only after the flight has landed, so no client holds up another.

@@ -1,11 +1,11 @@
 """Passes a request to the origin without the cache."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from proxy.clock import Clock
 from proxy.local.budget import Budget
 from proxy.model import Body, Request
-from proxy.origin.client import Wait
+from proxy.origin.client import PAST_CLIENT, WITH_CLIENT, Wait
 from proxy.origin.exchange import Exchange, OriginError, UploadError
 from proxy.origin.limiter import Shed
 from proxy.outcomes import Bypass
@@ -62,7 +62,7 @@ class Forwarder:
         lines = cache_status("fwd=bypass", why) if is_read else cache_status("fwd=method")
         return response.reply(route, "bypass", lines, bodiless=request.method == b"HEAD").because(why)
 
-    async def send(
+    def send(
         self,
         route: Route,
         request: Request,
@@ -71,22 +71,33 @@ class Forwarder:
         *,
         is_read: bool = False,
         is_write: bool = False,
-    ) -> OriginResponse:
+    ) -> Awaitable[OriginResponse]:
         """A read ends when its client leaves. Anything else may be a write, and goes on."""
-        upstream, received = self._upstream, None
+        wait = WITH_CLIENT if is_read else PAST_CLIENT
+        if limited:
+            return self._send_limited(route, request, wants_body, wait, is_write)
+        return self._upstream.ask(route, request, None, wants_body, 0, wait, is_write)
+
+    async def _send_limited(
+        self,
+        route: Route,
+        request: Request,
+        wants_body: Callable[[Exchange], bool] | None,
+        wait: Wait,
+        is_write: bool,
+    ) -> OriginResponse:
+        upstream, received, call = self._upstream, None, None
         try:
-            if limited and not isinstance(request.body, bytes):
+            if not isinstance(request.body, bytes):
                 request.body = received = _Received(upstream.budget, request.body)
-                # A POST of that size goes as a write would, since `read_methods` must not make it fail.
-                limited = await received.take()
-                if not limited and request.method in SAFE_METHODS:
-                    raise UploadError(_TOO_LARGE)
-            call = upstream.call(route, request.target, request, is_fill=False) if limited else None
-            if call:
+            if received is None or await received.take():
+                call = upstream.call(route, request.target, request, is_fill=False)
                 call.wait_for(request.client)
                 await call.enter()
-            wait = Wait.WITH_CLIENT if is_read else Wait.PAST_CLIENT
-            return await upstream.ask(route, request, call, wants_body, wait=wait, is_write=is_write)
+            elif request.method in SAFE_METHODS:
+                # A POST of that size goes as a write would, since `read_methods` must not make it fail.
+                raise UploadError(_TOO_LARGE)
+            return await upstream.ask(route, request, call, wants_body, 0, wait, is_write)
         finally:
             if received:
                 upstream.budget.give_back(received.size)

@@ -17,9 +17,8 @@ class Gating:
         self.gates, self._invalidator, self._clock = gates, invalidator, clock
 
     def lacks(self, read: Read) -> bool:
-        return bool(
-            read.route.gate and read.id is not None and not self.gates.knows(read.route.gate, read.id)
-        )
+        gate, id = read.route.gate, read.id
+        return gate is not None and id is not None and not self.gates.knows(gate, id)
 
     async def verify(
         self, read: Read, go_on: Callable[[], Awaitable[Reply]], joins: Callable[[], object] = bool

@@ -1,7 +1,7 @@
 """Invalidation: by a write that passes through, by a purge, and by the announcement of new ids."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -21,6 +21,8 @@ from proxy.service.forward import Forwarder
 from proxy.service.replies import Reply, as_failed, cache_status, failure
 from proxy.service.write_replies import read_if_prompt
 
+_FORWARDED, _PENDING = cache_status("fwd=method"), cache_status("fwd=method", "invalidation-pending")
+
 
 class Invalidator:
     """Publishes changes to this pod and the fleet."""
@@ -30,58 +32,57 @@ class Invalidator:
     ) -> None:
         self._forwarder, self._changes, self._current = forwarder, changes, current
         self._metrics, self._clock = metrics, clock
-        self._writing: set[asyncio.Future[None]] = set()
+        self._writing: dict[Write, asyncio.Future[None] | None] = {}
+        """The writes under way, each with a future once somebody waits for it."""
 
     async def write(self, read: Read) -> Reply:
         """Forwards a write, and answers only once what it changed is invalidated."""
-        self._writing.add(done := asyncio.get_running_loop().create_future())
+        request, route, write = read.request, read.route, Write(self._current.router, read)
+        # A read that only claims to be a write must not get round the limiter.
+        limited = request.method in SAFE_METHODS and route.configured and not route.shadow
+        self._writing[write] = None
         try:
-            return await self._write(read)
+            try:
+                response = await self._forwarder.send(route, request, limited, is_write=True)
+                if response.stream:
+                    await read_if_prompt(response, self._current.settings.memory.max_entry)
+            except (OriginError, Shed) as error:
+                reply = failure(route, as_failed(error), self._clock(), fallback=False).because(None)
+                if isinstance(error, OriginError) and error.sent and not await self._unanswered(write):
+                    reply.lines += _PENDING
+                return reply
+            except UploadError:
+                # The origin never had it all. Anybody can cause this, so no gate may suffer for it.
+                if ended := write.effects(None, Headers(()), None):
+                    await self._publish(Effects(ended.labels))
+                raise
+            except asyncio.CancelledError:  # a drain ran out of time
+                await self._unanswered(write)
+                raise
+            stream = response.stream
+            effects = write.effects(response.status, response.headers, None if stream else response.body)
+            if effects and response.status in (202, 504):  # it may commit later
+                effects.lag = max(effects.lag, self._current.settings.origin.timeout)
+            lines = _FORWARDED if effects is None or await self._publish(effects) else _PENDING
         finally:
-            self._writing.discard(done)
-            done.set_result(None)
+            if done := self._writing.pop(write):
+                done.set_result(None)
+        reply = response.reply(route, "bypass", lines, bodiless=request.method == b"HEAD")
+        if effects and stream and stream.length is None:
+            reply.before_end = partial(self._after_stream, stream, effects)
+        return reply
 
     async def settle(self) -> None:
         """Waits until the writes under way here have invalidated, and this pod has heard of the others'."""
-        if self._writing:
-            await asyncio.wait(self._writing, timeout=self._current.settings.origin.timeout)
+        new_future = asyncio.get_running_loop().create_future
+        if under_way := {write: done or new_future() for write, done in self._writing.items()}:
+            self._writing.update(under_way)
+            await asyncio.wait(under_way.values(), timeout=self._current.settings.origin.timeout)
         await self._changes.catch_up()
 
     async def end_entry(self, entry: Entry) -> None:
         """Ends an entry on every pod, with the others at its path."""
         await self._publish(Effects(set(entry.labels[:1])))
-
-    async def _write(self, read: Read) -> Reply:
-        request = read.request
-        write = Write(self._current.router, read)
-        route = read.route
-        # A read that only claims to be a write must not get round the limiter.
-        limited = request.method in SAFE_METHODS and route.configured and not route.shadow
-        try:
-            response = await self._forwarder.send(route, request, limited, is_write=True)
-            await read_if_prompt(response, self._current.settings.memory.max_entry)
-        except (OriginError, Shed) as error:
-            reply = failure(route, as_failed(error), self._clock(), fallback=False).because(None)
-            if isinstance(error, OriginError) and error.sent and not await self._unanswered(write):
-                reply.lines += cache_status("fwd=method", "invalidation-pending")
-            return reply
-        except UploadError:
-            # The origin never had it all. Anybody can cause this, so no gate may suffer for it.
-            ended = write.effects(None, Headers(()), None)
-            await self._publish(ended and Effects(ended.labels))
-            raise
-        except asyncio.CancelledError:  # a drain ran out of time
-            await self._unanswered(write)
-            raise
-        effects = write.effects(response.status, response.headers, None if response.stream else response.body)
-        if effects and response.status in (202, 504):  # it may commit later
-            effects.lag = max(effects.lag, self._current.settings.origin.timeout)
-        published = await self._publish(effects)
-        lines = cache_status("fwd=method", "" if published else "invalidation-pending")
-        reply = response.reply(route, "bypass", lines, bodiless=request.method == b"HEAD")
-        if effects and response.stream and response.stream.length is None:
-            reply.before_end = partial(self._after_stream, response.stream, effects)
-        return reply
 
     async def purge(self, paths: Iterable[bytes], named: Iterable[int], soft: bool) -> bool:
         """Ends the paths and the labels, and tells whether the whole fleet has it."""
@@ -114,13 +115,11 @@ class Invalidator:
 
     async def _unanswered(self, write: Write) -> bool:
         """The origin may yet commit the write, so what is fetched in the meantime is not kept for long."""
-        effects = write.effects(None, Headers(()), None)
-        if effects:
-            effects.lag += self._current.settings.origin.timeout
+        if (effects := write.effects(None, Headers(()), None)) is None:
+            return True
+        effects.lag += self._current.settings.origin.timeout
         return await self._publish(effects)
 
-    async def _publish(self, effects: Effects | None) -> bool:
-        if effects is None:
-            return True
+    def _publish(self, effects: Effects) -> Awaitable[bool]:
         self._metrics.count("invalidations_total")
-        return await self._changes.publish(effects.change(self._clock()))
+        return self._changes.publish(effects.change(self._clock()))

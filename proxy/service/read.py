@@ -46,10 +46,10 @@ class Reader:
         found = self._cache.lookup(read, now)
         if isinstance(found, Entry):
             return self._hit(read, found, now, fetch, "memory_hit", b"memory")
-        fill = partial(self._fill, read, found, fetch, background)
         if self._gating.lacks(read):
+            fill = partial(self._fill, read, found, fetch, background)
             return await self._gating.verify(read, fill, partial(self._filler.joinable, read, found.key))
-        return await fill()
+        return await self._fill(read, found, fetch, background)
 
     def at_once(self, read: Read, now: float, fetch: Fetch) -> Reply | None:
         """The reply, if it needs no waiting. Without one, nothing has been counted."""

@@ -36,6 +36,9 @@ class Split(Struct):
     """None where that is not known, or a write may explain it."""
 
 
+_FIRST_READ = Split(Miss.URI)
+
+
 class SplitWatch:
     """Remembers the last fetch of each URL, of each path, and of each answer on a path."""
 
@@ -46,10 +49,10 @@ class SplitWatch:
 
     def see(self, read: Read, entry: Entry, now: float, may_look: Callable[[], bool]) -> Split:
         """`entry` was fetched for a key that had none. `may_look` allows the costly part."""
-        target = target_of(read.key).replace(read.mark, b"") if read.mark else target_of(read.key)
-        keyed = read.profile.keyed
-        this = _Fetched(entry.key, target, keyed, hash((read.mark, read.profile.partition)), entry.expires)
-        self._bytes += _OVERHEAD + 2 * len(entry.key) + sum([len(n) + len(value) for n, value in keyed])
+        target, profile = target_of(read.key), read.profile
+        target, keyed = target.replace(read.mark, b"") if read.mark else target, profile.keyed
+        this = _Fetched(entry.key, target, keyed, hash((read.mark, profile.partition)), entry.expires)
+        self._bytes += _OVERHEAD + 2 * len(entry.key) + profile.keyed_size
         if self._bytes > _MAX_BYTES:
             self._last, self._bytes = {}, 0
         same_url, same_answer, same_path = self._swap(hash(target), this, now), None, None
@@ -59,7 +62,7 @@ class SplitWatch:
             same_path = self._swap(path, this, now)
         last = same_url or same_answer or same_path
         if last is None:
-            return Split(Miss.URI)
+            return _FIRST_READ
         split = Split(_reason(last, this) if same_url else Uncached.QUERY_SPLIT if same_answer else Miss.URI)
         if split.reason is not Uncached.EVICTED and may_look():
             split.culprits = culprits.between(last.target, last.keyed, target, keyed)

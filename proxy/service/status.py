@@ -72,9 +72,9 @@ class Status:
     def _route(self, route: Route, found: dict[tuple[str, Reason], _Found]) -> dict[str, Any]:
         tally, outcomes = self._tally.routes[route.name], self._tally.outcomes(route.name)
         spared = sum(outcomes[outcome] for outcome in SPARING)
-        reads = spared + tally.reasons.total()
+        reads = spared + sum(tally.reasons.values())
         writes = sum(outcomes.values()) - reads
-        reasons = tally.reasons + tally.shadow_reasons
+        reasons = Counter(tally.reasons) + tally.shadow_reasons
         if route.shadow:  # what is left of these would not have needed the origin
             reasons -= Counter({Uncached.SHADOW: tally.shadow_reasons.total()})
         return {

@@ -22,8 +22,8 @@ class RouteTally(Struct):
 
     before: dict[Outcome, int] = {}
     """Its requests under earlier settings."""
-    reasons: Counter[Reason] = field(default_factory=Counter)
-    looks: Counter[Reason] = field(default_factory=Counter)
+    reasons: dict[Reason, int] = field(default_factory=lambda: defaultdict(int))
+    looks: dict[Reason, int] = field(default_factory=lambda: defaultdict(int))
     """How many reads were in the sample."""
     shadow: Counter[str] = field(default_factory=Counter)
     shadow_reasons: Counter[Reason] = field(default_factory=Counter)

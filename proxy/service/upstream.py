@@ -8,7 +8,7 @@ from proxy.config.routes import ResultSettings
 from proxy.local.budget import Budget
 from proxy.model import Fields, Outcome, Request, Response
 from proxy.origin.aiohttp_adapter import NO_DESCRIPTORS
-from proxy.origin.client import OriginClient, Wait
+from proxy.origin.client import TIMEOUT, OriginClient, Wait
 from proxy.origin.exchange import CLIENT_LEFT, Exchange, OriginError
 from proxy.origin.guard import NOBODY_WAITS, Call, Guard
 from proxy.origin.limiter import Shed
@@ -45,12 +45,7 @@ class OriginResponse(WholeResponse):
     def reply(self, route: Route, outcome: Outcome, lines: bytes, *, bodiless: bool = False) -> Reply:
         """The response as the origin sent it."""
         head = format_head(self.status, self.fields, self.reason)
-        if (
-            self.stream is None
-            and not bodiless
-            and has_body(self.status)
-            and b"content-length" not in self.headers
-        ):
+        if b"content-length" not in self.headers and not (self.stream or bodiless) and has_body(self.status):
             head += b"Content-Length: %d\r\n" % len(self.body)
         if b"date" not in self.headers:
             head += b"Date: %b\r\n" % format_date(int(self.ended))  # RFC 9110 section 6.6.1
@@ -100,7 +95,7 @@ class Upstream:
         call: Call | None,
         wants_body: Callable[[Exchange], bool] | None = None,
         most: int = 0,
-        wait: Wait = Wait.TIMEOUT,
+        wait: Wait = TIMEOUT,
         is_write: bool = False,
     ) -> OriginResponse:
         """Releases `call`, which has been entered. `most` lifts `max_entry`. Raises OriginError or Shed."""
@@ -118,7 +113,7 @@ class Upstream:
                 unread_because = Uncacheable.TOO_LARGE if body is None else None
             elif exchange.is_complete or is_judged_by_body or (wants_body and wants_body(exchange)):
                 body, unread_because = await self._read(
-                    exchange, began if wait is Wait.TIMEOUT else self._clock(), most
+                    exchange, began if wait is TIMEOUT else self._clock(), most
                 )
             else:
                 body, unread_because = None, Uncacheable.UNREAD
@@ -139,8 +134,18 @@ class Upstream:
                 stream.release_by(0 if stream.is_stream else _PLACE_AFTER_HEAD)
             else:
                 stream.close()
-            whole = (status, stream.reason, stream.fields, headers, body or b"", began, self._clock())
-            return OriginResponse(*whole, outcome, stream if body is None else None, unread_because)
+            return OriginResponse(
+                status,
+                stream.reason,
+                stream.fields,
+                headers,
+                body or b"",
+                began,
+                self._clock(),
+                outcome,
+                stream if body is None else None,
+                unread_because,
+            )
         except OriginError as error:
             if error.kind == NO_DESCRIPTORS:
                 raise Shed(error.kind) from None

@@ -27,7 +27,7 @@ class Lane:
     def take_matched(self, found: re.Match[bytes]) -> bool:
         template = self.templates.by_last_group[found.lastindex]
         keyer, connection = self._keyer, self._connection
-        values: object = found.group(*template.captured)
+        values: object = template.captured(found)
         if template.cookie:
             keyed, credentials = keyer.cookies.sort(found[template.cookie])
             values = values, keyed, not credentials

@@ -8,6 +8,7 @@ checks every byte, and captures only the values that can bear on the answer.
 import re
 from collections import Counter
 from collections.abc import Iterator
+from operator import itemgetter
 
 from proxy.model import Request
 from proxy.rules.credentials import is_credential
@@ -44,7 +45,9 @@ class Template:
         self.cookie = by_name.pop(b"cookie", 0)
         # These differ from one user or entry to the next, and mostly only their presence matters.
         self._varying = {name for name in by_name if name in _VALIDATORS or is_credential(name)}
-        self.captured = (empty_group, *(by_name[name] for name in by_name if name not in self._varying))
+        deciding = [group for name, group in by_name.items() if name not in self._varying]
+        self.captured = itemgetter(*deciding or [empty_group])
+        """Takes from a match the values that decide the profile."""
         self._recurs = REPEATING_THE_URL.isdisjoint(by_name)
         self.profiles: dict[object, Profile] = {}
         """Of requests without a body, by the captured values."""

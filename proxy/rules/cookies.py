@@ -20,6 +20,7 @@ SHORTEST_SESSION = 16
 """A shorter value could be guessed, so it is a preference or a flag unless its name says otherwise."""
 _SET_NAMES = re.compile(rb"(?:^|, )([^=;, ]+)=").findall
 _MAX_NAMES = 1024
+_NONE = (b"", b"")
 
 
 class _Use(Enum):
@@ -57,7 +58,7 @@ class CookieRules:
         self._kept = None if kept is None else naming(kept, is_secret_cookie)
         self._named = {name.encode() for name in named}
         self._uses: dict[bytes, _Use] = {}
-        self._last = b"", (b"", b"")
+        self._last = b"", _NONE
         self.drops_any = bool(ignored) or kept is not None or credentials in ("ignore", "verify")
 
     def sort(self, line: bytes) -> tuple[bytes, bytes]:
@@ -73,8 +74,9 @@ class CookieRules:
                     keyed.append(pair)
                 else:
                     credentials.append(pair)
-        self._last = line, (b"; ".join(keyed), b"; ".join(credentials))
-        return self._last[1]
+        found = (b"; ".join(keyed), b"; ".join(credentials)) if keyed or credentials else _NONE
+        self._last = line, found
+        return found
 
     def possible_sessions(self, keyed: Fields) -> Fields:
         """The cookies in the key that nothing explains, and that are long enough to be a session."""

@@ -4,6 +4,8 @@ from statistics import fmean
 
 import pytest
 
+from proxy.origin.queue import Queue
+from proxy.origin.ticket import Endpoint, Ticket
 from tests.support.simulation import (
     Database,
     Simulation,
@@ -157,3 +159,29 @@ def test_a_healthy_origin_loses_no_request(name, pods, seed):
 def test_an_origin_that_becomes_ten_times_slower_for_all_loads_loses_no_request(pods, seed):
     run = Simulation(Database(latency=0.02, slowdown=unlimited), Traffic(300), pods=pods, seed=seed)
     assert run.change(3, latency=0.2).run(10).lost() == 0
+
+
+@seeds
+def test_two_milliseconds_more_on_a_quick_origin_are_no_reason_to_hold_calls_back(seed):
+    def served(hiccup):
+        database = Database(64, 0.001, lambda load: 1 + 2 * load**0.5, shares_time=False)
+        simulation = Simulation(database, Traffic(clients=64), seed=seed)
+        simulation.change(0.2, latency=hiccup).change(0.3, latency=0.001)
+        return simulation.run(2).served(1.5, 2), simulation.pods[0].limiter.limit.since > 0
+
+    (usual, _), (after_a_hiccup, was_alarmed) = served(0.001), served(0.1)
+    assert was_alarmed and after_a_hiccup > 0.8 * usual
+
+
+@pytest.mark.parametrize(("pause", "sheds"), [(0.1, True), (1, False)])
+def test_calls_that_were_lost_before_a_pause_cost_later_ones_nothing(pause, sheds):
+    queue, ticket = Queue(), Ticket(Endpoint(), is_fill=True)
+    queue.add(ticket)
+    queue.judge(10, 0.01, may_shed=True, is_proven=True)
+    queue.add(Ticket(ticket.endpoint, is_fill=True))
+    queue.judge(10.45, 0.01, may_shed=True, is_proven=True)
+    for waiting in list(queue.lines[ticket.endpoint]):
+        queue.remove(waiting)
+    queue.lost = 50
+    queue.judge(10.45 + pause, 0.01, may_shed=True, is_proven=True)
+    assert queue.is_overloaded is sheds

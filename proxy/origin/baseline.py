@@ -9,13 +9,19 @@ from math import exp, log, sqrt
 MAX_STEP = 1.5
 """A call counts as at most this much slower or quicker than usual."""
 _TIMER = 0.001
+# Added to each latency, so that a scheduler's millisecond does not make a quick origin look twice as slow.
+_JITTER = 0.005
 _MEMORY = 10.0
 # Shorter delays come from schedulers and garbage collectors, and say nothing about the origin.
 _PAUSE = 0.05
 
 
 def level_of(latency: float) -> float:
-    return log(latency + _TIMER)
+    return log(latency + _JITTER)
+
+
+def _latency_of(level: float) -> float:
+    return max(0.0, exp(level) - _JITTER) + _TIMER
 
 
 class Baseline:
@@ -60,7 +66,7 @@ class Baseline:
     def observe(self, level: float) -> bool:
         """Takes a success, and tells whether the usual level turned out to have been learned under load."""
         answers = self._answers = self._answers + 1
-        self.average += (1 / answers if answers < 50 else 0.02) * (exp(level) - self.average)
+        self.average += (1 / answers if answers < 50 else 0.02) * (_latency_of(level) - self.average)
         if not self.usual or level > self.level - 0.2 - self.spread / 2:
             self._quick.clear()
         elif len(self._quick) < 2 + 8 * self.variance:
@@ -85,10 +91,10 @@ class Baseline:
         self._set(self.level + weight * step if self.usual else level)
 
     def restart(self, level: float) -> None:
-        self._learned, self.average = 2, exp(level)
+        self._learned, self.average = 2, _latency_of(level)
         self._quick.clear()
         self._set(level)
 
     def _set(self, level: float) -> None:
-        self.level, self.usual = level, exp(level)
+        self.level, self.usual = level, _latency_of(level)
         self.overdue = (self.usual + max(self.usual, _PAUSE)) * (1 + min(self.spread, 2.0))

@@ -73,7 +73,7 @@ class DistressWatch:
             self._observe(ticket, level, latency)
         too_slow = baseline.overdue * limit.stretch
         if ticket.is_fill and limit.is_binding and not limit.is_distressed:
-            too_slow = (1.3 + baseline.spread) * baseline.usual + 0.005  # enough to show that more is no use
+            too_slow = (1.3 + baseline.spread) * baseline.usual + 0.01  # enough to show that more is no use
         if ticket.state is EXEMPT:
             baseline.learn(level if is_ok else None, now)
         else:

@@ -29,7 +29,7 @@ class Queue:
         self.lost = 0
         """How many have been refused, or have cost their client its patience, since the last `judge`."""
         self.is_newest_first = self.is_overloaded = False
-        self._judged_at = 0.0
+        self._judged_at = self._stood_at = 0.0
         self._joined = self._served = self._growth = 0
 
     def add(self, ticket: Ticket) -> None:
@@ -80,8 +80,12 @@ class Queue:
 
     def judge(self, now: float, latency: float, may_shed: bool, is_proven: bool) -> None:
         """`may_shed` is false while the limit is just being careful, and `is_proven` until it has helped."""
-        if now < self._judged_at + max(_INTERVAL, 2 * latency):
+        interval = max(_INTERVAL, 2 * latency)
+        if self.size:
+            self._stood_at = now
+        if now < self._judged_at + interval:
             return
+        may_shed &= now < self._stood_at + interval  # what went wrong before a pause says nothing about now
         is_growing = self._joined > 1.05 * self._served + 2
         is_losing = self.lost > 0.03 * self._joined
         self._growth = self._growth + 1 if is_growing and may_shed else 0

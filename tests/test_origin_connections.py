@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from proxy.model import Request
-from proxy.origin.lane import ResponseLane
+from proxy.origin import aiohttp_adapter
+from proxy.origin.lane import MAX_SIZE, ResponseLane
 from proxy.rules.keys import Keyer
 from tests.fuzz.responses import SEEDS
 from tests.support.origin import Say
@@ -121,8 +122,70 @@ async def test_a_percent_sign_in_a_header_stays_text(start, origin):
 
 
 def test_the_lane_takes_sized_chunked_and_bodiless_responses():
-    taken = [whole and whole.body for whole in map(ResponseLane().take, SEEDS)]
-    assert taken == [b'{"id":7}', b"abc", None, b"", b""]
+    taken = [getattr(whole, "body", whole) for whole in map(ResponseLane().take, SEEDS)]
+    assert taken == [b'{"id":7}', b"abc", SEEDS[2], b"", b""]
+
+
+SIZED_HEAD = b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n"
+
+
+@pytest.fixture
+async def half_answered(pods, origin):
+    """Starts a request, and gives its reply to come and the origin's socket once the pod has these bytes."""
+    pod = await pods()
+    await pod.get("/")
+    [connection] = idle(pod)
+
+    async def begin(first):
+        origin.hold()
+        reply = pod.start_get("/")
+        await until(lambda: origin.count == 2)
+        origin.requests[1].writer.write(first)
+        await until(lambda: connection._patience or connection.protocol.should_close)
+        return reply, origin.requests[1].writer
+
+    return begin
+
+
+@pytest.mark.parametrize("patience", [0, 60])
+@pytest.mark.parametrize(
+    ("first", "rest"),
+    [
+        (SIZED_HEAD, b"abcd"),
+        (SIZED_HEAD + b"ab", b"cd"),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nabcd\r\n", b"0\r\n\r\n"),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nabcd\r\n", b"0\r\nX-Sum: 1\r\n\r\n"),
+        (b"HTTP/1.1 200 OK\r\n\r\nabcd", b""),
+    ],
+)
+async def test_a_response_in_pieces_arrives_whole(half_answered, monkeypatch, patience, first, rest):
+    monkeypatch.setattr(aiohttp_adapter, "PATIENCE", patience)
+    reply, writer = await half_answered(first)
+    writer.write(rest) if rest else writer.close()
+    assert (await reply).text == "abcd"
+
+
+async def test_a_response_that_breaks_off_while_the_rest_is_awaited_is_not_passed_as_whole(
+    half_answered, origin, monkeypatch
+):
+    monkeypatch.setattr(aiohttp_adapter, "PATIENCE", 60)
+    reply, writer = await half_answered(SIZED_HEAD + b"ab")
+    writer.close()
+    with pytest.raises(asyncio.IncompleteReadError):
+        await reply
+    assert origin.count == 2
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (MAX_SIZE + 1),
+        b"HTTP/1.1 200 OK\r\n\r\n" + bytes(MAX_SIZE),
+    ],
+    ids=["stated", "so far"],
+)
+def test_the_lane_does_not_wait_for_a_large_response(start):
+    assert ResponseLane().take(start) == start
 
 
 async def test_writes_of_any_size_and_version_share_a_profile(start, origin, monkeypatch):

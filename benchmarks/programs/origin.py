@@ -15,8 +15,15 @@ from typing import cast
 import httptools
 import uvloop
 
+from proxy.rules.fields import format_date
+
 FIRST_ID, FIRST_DELETED, FIRST_ABSENT = 1_000_000, 8_000_000, 9_000_000
 """Ids have seven digits, so sizes are constant. Deleted ones get 404 but are still in the gate's list."""
+_FRAMEWORK_HEADERS = (
+    b"\r\nServer: gunicorn\r\nDate: %b\r\nConnection: keep-alive\r\nAllow: GET, PUT, DELETE, HEAD\r\n"
+    b"Vary: Accept\r\nX-Frame-Options: DENY\r\nX-Content-Type-Options: nosniff\r\nX-Request-ID: %032x\r\n"
+    b"Referrer-Policy: same-origin\r\nCross-Origin-Opener-Policy: same-origin\r\n\r\n"
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,8 @@ class Behaviour:
     vary: str = ""
     objects: int = 1
     """How many objects a product's JSON holds."""
+    like_a_framework: bool = False
+    """It sends a dozen headers, and the body a moment after them, as gunicorn and uvicorn do."""
     thrashes_beyond: int = 0
     """With twice this many requests at once, each proceeds at a quarter of its speed."""
 
@@ -149,8 +158,19 @@ class Connection(asyncio.Protocol):
         return self._send(answer)
 
     def _send(self, answer: bytes) -> None:
-        if not self._transport.is_closing():
+        if self._transport.is_closing():
+            return
+        if self._shop.behaviour.like_a_framework:
+            head, _, body = answer.partition(b"\r\n\r\n")
+            more = _FRAMEWORK_HEADERS % (format_date(int(time.time())), random.getrandbits(128))
+            self._transport.write(head + more)
+            asyncio.get_running_loop().call_later(0.001, self._send_body, body)
+        else:
             self._transport.write(answer)
+
+    def _send_body(self, body: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(body)
 
 
 async def serve(port: int, shop: Shop) -> None:

@@ -104,9 +104,9 @@ def _own_hit(routing: Routing, name: str, title: str, **how: Any) -> Case:
     return replace(_mixed_hit(name, title, **how), setup=Setup(routing=routing), peers=(), reference=MIXED)
 
 
-def _miss(name: str, title: str, objects: int) -> Case:
+def _miss(name: str, title: str, origin: Behaviour) -> Case:
     # Memory is small, so that misses evict.
-    setup = Setup(Behaviour(objects=objects), Routing(MILLION, max_concurrency=256), 8 * MIB)
+    setup = Setup(origin, Routing(MILLION, max_concurrency=256), 8 * MIB)
     return Case(name, title, replace(_mixed(), keys=MILLION), setup, (*CACHES, RELAY), "miss")
 
 
@@ -142,6 +142,7 @@ MIXED = replace(_mixed_hit("hit", "Hit, 1 KiB, mixed clients"), peers=(*CACHES, 
 HIT = Case("repeated", "Hit, 1 KiB, repeated headers", GET, peers=(*CACHES, FLOOR))
 REDIS_HIT = Case("redis-hit", "Redis hit", GET, Setup(memory=65_536), (RECIPE,), "redis_hit")
 _FORWARDING = Setup(routing=Routing(max_concurrency=256))
+_FRAMEWORK = Behaviour(like_a_framework=True)
 _ORDER = f'{{"note": "{"x" * 188}"}}'
 
 
@@ -218,9 +219,14 @@ CASES = (
         status=404,
         reference=REDIS_HIT,
     ),
-    _miss("miss", "Miss, 1 KiB, one object", 1),
-    _miss("miss-100", "Miss, 4 KiB, 100 objects", 100),
+    _miss("miss", "Miss, 1 KiB, one object", Behaviour()),
+    _miss("miss-100", "Miss, 4 KiB, 100 objects", Behaviour(objects=100)),
+    _miss("miss-framework", "Miss, from a framework", _FRAMEWORK),
     _forwarded("forward-get", "Forwarded GET", _mixed(dress=_signed_in)),
+    replace(
+        _forwarded("forward-framework", "Forwarded GET, to a framework", _mixed(dress=_signed_in)),
+        setup=replace(_FORWARDING, origin=_FRAMEWORK),
+    ),
     _forwarded("forward-post", "Forwarded POST", _mixed("/orders", "POST", _ORDER)),
     _forwarded("write", "PUT to a product (only Seawall invalidates)", _mixed(PRODUCT, "PUT", _ORDER)),
     _blended(),

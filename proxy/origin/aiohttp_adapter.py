@@ -27,6 +27,8 @@ MAX_FIELD = 1 << 16
 MAX_FIELDS = 256
 # Below common servers' idle limits (gunicorn's is 2 s), so a write seldom meets a closing connection.
 KEEP_ALIVE = 1.5
+PATIENCE = 0.01
+"""Many servers write the head and the body apart. The rest of a small response is awaited this long."""
 
 NO_DESCRIPTORS = "out of file descriptors"
 CLOSED = (OSError, aiohttp.ClientConnectionError)
@@ -49,7 +51,7 @@ class _Receiving(Enum):
     """What the next bytes from the origin are."""
 
     NOTHING = "they answer no request, and must not be taken for the next one's answer"
-    START = "the start of a response"
+    START = "the start of a response, or more of one that the lane has"
     MORE = "more of one that aiohttp is parsing"
 
 
@@ -66,6 +68,7 @@ class OriginConnection(asyncio.BufferedProtocol):
         self.next_response: Callable[[], Awaitable[tuple[Message, Payload]]] = self.protocol.read
         self.is_reading_body = self.has_sent = self._is_head = False
         self._receiving = _START  # a busy origin may refuse as soon as it accepts
+        self._patience: asyncio.TimerHandle | None = None  # while the lane waits for the rest of a response
         self._timer: asyncio.TimerHandle | None = None
         self._due = self._timer_due = inf
         self._when_due: Callable[[], None] | None = None
@@ -131,6 +134,7 @@ class OriginConnection(asyncio.BufferedProtocol):
 
     def close(self, *, gently: bool = True) -> None:
         self._idle.pop(self, None)
+        self._end_patience()
         self.call_never()
         self._set_timer()
         if not gently:
@@ -138,7 +142,7 @@ class OriginConnection(asyncio.BufferedProtocol):
         self._opened.close()
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return _BUFFER if self.is_reading_body else _FIRST
+        return _BUFFER if self.is_reading_body or self._patience else _FIRST
 
     def buffer_updated(self, nbytes: int) -> None:
         data = _BUFFER[:nbytes].tobytes()
@@ -146,12 +150,29 @@ class OriginConnection(asyncio.BufferedProtocol):
             self.close(gently=False)  # a request that has yet to leave must not wait for TLS to shut down
         elif self._receiving is _MORE:
             self.protocol.data_received(data)
-        elif not self._is_head and (whole := self._lane.take(data)):
+        elif isinstance(taken := data if self._is_head else self._lane.take(data), Whole):
             self._receiving = _NOTHING
-            self.protocol.feed_data((whole, EMPTY_PAYLOAD))  # type: ignore[arg-type]
-        else:
+            if self._patience:
+                self._end_patience()
+            self.protocol.feed_data((taken, EMPTY_PAYLOAD))  # type: ignore[arg-type]
+        elif taken is not None:
+            self._end_patience()
             self._leave_to_aiohttp()
-            self.protocol.data_received(data)
+            self.protocol.data_received(taken)
+        elif not self._patience:
+            self._patience = self._loop.call_later(PATIENCE, self._stop_waiting)
+
+    def _stop_waiting(self) -> None:
+        """The rest of the response is not coming at once, so aiohttp passes on what there is."""
+        if self._patience:
+            self._end_patience()
+            self._leave_to_aiohttp()
+            self.protocol.data_received(self._lane.give_up())
+
+    def _end_patience(self) -> None:
+        if self._patience:
+            self._patience.cancel()
+            self._patience = None
 
     def _leave_to_aiohttp(self) -> None:
         self._receiving = _MORE
@@ -165,9 +186,11 @@ class OriginConnection(asyncio.BufferedProtocol):
         )
 
     def eof_received(self) -> None:
+        self._stop_waiting()
         self.protocol.eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
         self.protocol.connection_lost(exc)
 
     def pause_writing(self) -> None:

@@ -1,4 +1,4 @@
-"""Reads a small, plain response that has arrived whole, without the cost of aiohttp's parser and streams."""
+"""Reads a small, plain response whole, without the cost of aiohttp's parser and streams."""
 
 import re
 from collections.abc import Callable
@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from proxy.model import Fields
 
+MAX_SIZE = 64 * 1024
+
 _BEGUN, _ENDED = object(), object()
 # Narrower than what either parser allows, so that they cannot differ.
 _TEXT = rb"[!-~][ -~]*+(?<! )"
@@ -18,6 +20,7 @@ _PLAIN_HEAD = re.compile(
     rb"HTTP/1\.1 ([2-5]\d\d) (%b|)\r\n" % _TEXT
     + rb"(?:(?!(?i:(?:proxy-)?connection: (?!keep-alive\r)))[!-9;-~]++: %b\r\n){0,100}+\r\n" % _TEXT
 ).match
+_LENGTH = re.compile(rb"\n(?i:content-length): (\d{1,20})").search
 
 
 class Whole(Struct):
@@ -36,27 +39,50 @@ class ResponseLane:
         self._events: list[Any] = []
         self._headers: dict[bytes, bytes] = {}
         self._parse: Callable[[bytes], None] | None = None
+        self._head: re.Match[bytes] | None = None
+        self._pieces: list[bytes] = []
+        self._size = 0
 
-    def take(self, data: bytes) -> Whole | None:
-        """`data` is the first that has arrived in answer to a request other than HEAD."""
-        if (head := _PLAIN_HEAD(data)) is None:
-            return None
-        events, headers = self._events, self._headers
-        events.clear()
-        headers.clear()
-        parse, self._parse = self._parse or _new_parser(events, headers), None
+    def take(self, data: bytes) -> Whole | bytes | None:
+        """Takes the next bytes in answer to a request other than HEAD.
+
+        Gives the response, or None if more is to come, or else all of its bytes so far, for aiohttp.
+        """
+        events, headers, head = self._events, self._headers, self._head
+        if head is None:
+            if (head := _PLAIN_HEAD(data)) is None:
+                return data
+            events.clear()
+            headers.clear()
+        self._pieces.append(data)
+        self._size += len(data)
+        parse = self._parse = self._parse or _new_parser(events, headers)
         try:
             parse(data)
         except (HttpParserError, HttpParserUpgrade):
+            return self.give_up()
+        first, head_size = head.string, head.end()
+        if events[-1] is not _ENDED:
+            length = _LENGTH(first, 0, head_size)
+            if _ENDED in events or max(self._size, int(length[1]) if length else 0) > MAX_SIZE:
+                return self.give_up()
+            self._head = head
             return None
-        if events[-1] is not _ENDED or events.count(_BEGUN) > 1:
-            return None
-        body, size = b"".join(events[1:-1]), head.end()
-        has_trailers = len(data) != size + len(body) and not data.endswith(b"\r\n0\r\n\r\n")
-        if has_trailers or data.count(b"\n", 0, size) != len(headers) + 2:  # or a name was repeated
-            return None
-        self._parse = parse  # anything else may have left it in a state of its own
+        if events.count(_BEGUN) > 1 or first.count(b"\n", 0, head_size) != len(headers) + 2:
+            return self.give_up()  # there is a second response, or a name was repeated
+        body = b"".join(events[1:-1])
+        if self._size != head_size + len(body) and not b"".join(self._pieces).endswith(b"\r\n0\r\n\r\n"):
+            return self.give_up()  # there are trailers
+        self._head, self._pieces, self._size = None, [], 0
+        events.clear()
         return Whole(int(head[1]), head[2], [*headers.items()], body)
+
+    def give_up(self) -> bytes:
+        """All that it has of a response."""
+        data = b"".join(self._pieces)
+        self._parse, self._head, self._pieces, self._size = None, None, [], 0
+        self._events.clear()
+        return data
 
 
 def _new_parser(events: list[Any], headers: dict[bytes, bytes]) -> Callable[[bytes], None]:

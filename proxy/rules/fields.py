@@ -39,9 +39,12 @@ class Headers(dict[bytes, bytes]):
     """Values by lower-case name, with repeated lines joined by commas."""
 
     def __init__(self, fields: Fields) -> None:
-        for name, value in fields:
-            name = name.lower()
-            self[name] = self[name] + b", " + value if name in self else value
+        self.update({name.lower(): value for name, value in fields})
+        if len(self) < len(fields):
+            self.clear()
+            for name, value in fields:
+                name = name.lower()
+                self[name] = self[name] + b", " + value if name in self else value
 
     def tokens(self, name: bytes) -> list[bytes]:
         return _stripped(self[name].lower().split(b",")) if name in self else []

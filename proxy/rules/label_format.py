@@ -34,8 +34,8 @@ def rule_label(rule: EndedBy, text: bytes) -> int:
 
 def rule_labels(rule: EndedBy, texts: Iterable[bytes]) -> list[int]:
     """`rule_label` for each text, in a third of the time."""
-    mark = _NUMBERS[rule] << 1
-    return [-(digest >> 6 << 4 | mark) for digest in map(xxh3_64_intdigest, texts)]
+    offset = 15 - (_NUMBERS[rule] << 1)
+    return [offset - (digest >> 2 | 15) for digest in map(xxh3_64_intdigest, texts)]
 
 
 def rule_of(label: int) -> EndedBy | None:

@@ -1,4 +1,4 @@
-"""The origin's bytes: whatever the response lane takes, aiohttp reads in the same way."""
+"""The origin's bytes: whatever the response lane takes, aiohttp reads in the same way. It loses no others."""
 
 import asyncio
 from contextlib import closing
@@ -6,7 +6,7 @@ from contextlib import closing
 from aiohttp.client_proto import ResponseHandler
 
 from proxy.origin.aiohttp_adapter import head_of
-from proxy.origin.lane import ResponseLane
+from proxy.origin.lane import ResponseLane, Whole
 
 SIZED = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 8\r\n\r\n" + b'{"id":7}'
 _CHUNKED = b"HTTP/1.1 200 \r\nTransfer-Encoding: chunked\r\n"
@@ -27,10 +27,17 @@ FINDINGS = [_CHUNKED + b"\r\n0\r\nTransfer-Encoding: 1\r\n\r\n"]
 
 
 def check(data):
-    lane = ResponseLane()
-    if whole := lane.take(data):
-        assert (whole.status, whole.reason, tuple(whole.fields), whole.body) == _as_aiohttp_reads(data)
-    assert lane.take(SIZED) == ResponseLane().take(SIZED) is not None  # nothing is left over for the next
+    for cut in (len(data), data.find(b"\r\n\r\n") + 4, sum(data) % (len(data) + 1), len(data) - 1):
+        lane, sent, taken = ResponseLane(), b"", None
+        for piece in filter(None, (data[:cut], data[cut:])):
+            sent += piece
+            if (taken := lane.take(piece)) is not None:
+                break
+        if isinstance(taken, Whole):
+            assert (taken.status, taken.reason, tuple(taken.fields), taken.body) == _as_aiohttp_reads(sent)
+        else:
+            assert (taken or lane.give_up()) == sent
+        assert lane.take(SIZED) == ResponseLane().take(SIZED) != SIZED  # nothing is left over for the next
 
 
 def _as_aiohttp_reads(data):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxy.rules.keys import Keyer
 from tests.support.origin import Say, cacheable
 from tests.support.routes import everything
 
@@ -149,3 +150,21 @@ async def test_an_id_with_an_escaped_slash_is_cached_and_invalidated(start):
     assert await answers(pod, *[["/projects/group%2Fname"]] * 2) == "11"
     await pod.request("PUT", "/projects/group%2fname")
     assert await answers(pod, ["/projects/group%2Fname"]) == "3"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("baggage", "tenant={},sentry-trace_id={}"), ("Forwarded", "host={}.test;for=192.0.2.{}")],
+)
+async def test_headers_that_are_keyed_in_part_share_a_profile_but_no_variant(
+    start, origin, monkeypatch, name, value
+):
+    origin.handler = lambda request: Say(request.get(name)[::-1], headers={"Vary": request.target[1:]})
+    pod, made, make = await start(everything()), [], Keyer._profile
+    monkeypatch.setattr(Keyer, "_profile", lambda *arguments: made.append(1) or make(*arguments))
+    for number in range(12):
+        for site in "ab":
+            sent = value.format(site, number)
+            assert (await pod.get("/Accept", {name: sent})).text == value.format(site, 0)[::-1]
+            assert (await pod.get(f"/{name}", {name: sent})).text == sent[::-1]
+    assert len(made) <= 2

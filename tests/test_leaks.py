@@ -12,6 +12,7 @@ from proxy.rules.routes import Router
 from tests.support.fleets import stored
 from tests.support.origin import Say, cacheable
 from tests.support.routes import everything, product
+from tests.support.wire import request_bytes
 
 CREDENTIALS = [
     "Cookie",
@@ -215,6 +216,31 @@ async def test_a_body_that_repeats_an_unkeyed_value_is_not_shared(start, origin,
     origin.handler = lambda request: Say({"you": request.get(name)})
     pod = await start(everything())
     assert [(await pod.get("/whoami", {name: value})).json["you"] for value in values] == values
+
+
+@pytest.mark.parametrize(
+    ("form", "addresses"),
+    [
+        ("for={};proto=https", ["192.0.2.1", "192.0.2.2"]),
+        ('For="{}:4711"', ["192.0.2.1", "192.0.2.2"]),
+        ('for=192.0.2.9, for="[{}]:4711"', ["2001:db8::1", "2001:db8::2"]),
+    ],
+)
+async def test_a_body_that_repeats_an_address_in_forwarded_is_not_shared(start, origin, form, addresses):
+    origin.handler = lambda request: Say(next(a for a in addresses if a in request.get("Forwarded")))
+    pod = await start(everything())
+    assert [(await pod.get("/ip", {"Forwarded": form.format(a)})).text for a in addresses] == addresses
+
+
+async def test_a_body_that_repeats_the_address_of_the_connection_is_not_shared(start, origin):
+    origin.handler = lambda request: Say(request.get("X-Forwarded-For"))
+    pod = await start(everything())
+    for address in ("127.0.0.2", "127.0.0.3"):
+        reader, writer = await asyncio.open_connection("127.0.0.1", pod.port, local_addr=(address, 0))
+        writer.write(request_bytes("GET", "/ip", {"Connection": "close"}))
+        answer = await reader.read()
+        writer.close()
+        assert answer.endswith(b"\r\n" + address.encode())
 
 
 @pytest.mark.parametrize("name", ["Origin", "X-Theme"])

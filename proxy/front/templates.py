@@ -13,7 +13,7 @@ from operator import itemgetter
 from proxy.model import Request
 from proxy.rules.credentials import is_credential
 from proxy.rules.header_policy import STEERING_BY_VALUE
-from proxy.rules.headers import CONDITIONAL, REPEATING_THE_URL, is_only_passed_on
+from proxy.rules.headers import CONDITIONAL, PARTLY_PERSONAL, REPEATING_THE_URL, is_only_passed_on
 from proxy.rules.keys import Keyer, Profile
 
 SIGHTINGS_FOR_A_TEMPLATE = 4
@@ -48,7 +48,7 @@ class Template:
         deciding = [group for name, group in by_name.items() if name not in self._varying]
         self.captured = itemgetter(*deciding or [empty_group])
         """Takes from a match the values that decide the profile."""
-        self._recurs = REPEATING_THE_URL.isdisjoint(by_name)
+        self._recurs = (REPEATING_THE_URL | PARTLY_PERSONAL).isdisjoint(by_name)
         self.profiles: dict[object, Profile] = {}
         """Of requests without a body, by the captured values."""
 

@@ -18,6 +18,7 @@ _PER_REQUEST = re.compile(
     rb"(?:^|-)(?:request|req|correlation|trace|span|transaction)-?id\Z|^(?:x-)?rate-?limit|"
     rb"^(?:traceresponse|tracestate|server-timing|baggage|set-cookie)\Z"
 ).search
+_FORWARDED_FOR = re.compile(rb'(?i)for="?\[?((?<=\[)[^\]]++|[\d.]++)').findall
 # Shorter values turn up in a response by chance.
 _SHORTEST_ECHO = 7
 _COMMA, _SPACE = b", "
@@ -56,16 +57,17 @@ def _is_per_request(name: bytes) -> bool:
 
 def _personal_values(read: Read, fetched: WholeResponse) -> set[bytes]:
     """Request ids, addresses and the like that the origin saw, and that the key does not hold."""
-    values, places = read.request.values, read.profile.personal
-    if vary := fetched.headers.tokens(b"vary"):
-        places = [place for place in places if place[0] not in vary]
-    found = set()
-    for name, place in places:
-        value = values[place]
-        if (_COMMA in value or _SPACE in value) and name != b"user-agent":
-            found.update(value.replace(b" ", b"").split(b","))
-        else:
-            found.add(value)
+    request, vary = read.request, fetched.headers.tokens(b"vary")
+    found = set() if b"x-forwarded-for" in vary else {request.peer}  # which the proxy adds to that header
+    for name, place in read.profile.personal:
+        if name not in vary:
+            value = request.values[place]
+            if name == b"forwarded":
+                found.update(_FORWARDED_FOR(value))
+            elif (_COMMA in value or _SPACE in value) and name != b"user-agent":
+                found.update(value.replace(b" ", b"").split(b","))
+            else:
+                found.add(value)
     return {value for value in found.difference(_LOOPBACK) if len(value) >= _SHORTEST_ECHO}
 
 

@@ -133,6 +133,10 @@ def beyond_target(url: bytes, target: bytes) -> bytes:
     return path + (b"?\0" if query == own_query else b"?" + query if query else b"")
 
 
+PARTLY_PERSONAL = frozenset([b"forwarded", b"baggage"])
+"""Their values differ from one client or request to the next, but not in their `keyed_part`."""
+
+
 def keyed_part(name: bytes, value: bytes) -> bytes | None:
     """The part of a value that can shape an answer. None if the header is as good as absent."""
     if name == b"forwarded":

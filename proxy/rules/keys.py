@@ -29,6 +29,7 @@ _MEMO_ENTRIES = 2048
 _MEMO_ENTRY_BYTES = 2048
 _MEMO_VARIANTS = 4
 
+_MAY_BE_ECHOED = known.PERSONAL | {b"forwarded"}
 _FRAMING = frozenset(b"transfer-encoding upgrade expect proxy-connection sec-websocket-key1".split())
 
 
@@ -92,6 +93,7 @@ class _Shape(Struct):
     unseen: frozenset[bytes]
     cookies: tuple[int, ...]
     urls: list[int]
+    reduced: list[tuple[bytes, tuple[int, ...]]]
     untouched: Pick
     treated: list[bytes]
     personal: list[tuple[bytes, int]]
@@ -118,6 +120,8 @@ class Keyer:
             picked = picked, keyed, credentials if self._partitions else not credentials
         if shape.urls:
             picked = picked, *[known.beyond_target(request.values[at], request.target) for at in shape.urls]
+        for name, places in shape.reduced:
+            picked = picked, known.keyed_part(name, joined(request, places, b", "))
         profile = shape.profiles.get(picked)
         if profile is None:
             profile = self._profile(request, shape)
@@ -180,18 +184,19 @@ class Keyer:
         places = rules.places(names)
         keyed = sorted({*filter(rules.is_keyed, places), *([b"accept-language"] if rules.languages else [])})
         credentials = tuple(sorted(filter(rules.is_credential, places)))
-        # A bypass depends only on there being a credential, and cookies and URLs are reduced first, or the
-        # memo would need an entry for each user and each URL.
+        # A bypass depends only on there being a credential, and cookies, URLs and baggage are reduced
+        # first, or the memo would need an entry for each user and each URL.
         seen = (
             {*keyed, *STEERING_BY_VALUE, *(credentials if self._partitions else ())}
             - {b"cookie"}
             - known.REPEATING_THE_URL
+            - known.PARTLY_PERSONAL
         )
         picked = [place for name in places if name in seen for place in places[name]]
         unseen = frozenset(places.keys() - seen | {b"x-forwarded-for"})
         urls = [place for name in known.REPEATING_THE_URL.intersection(places) for place in places[name]]
         untouched, treated = rules.in_a_fill(places)
-        personal = [name for name in known.PERSONAL.intersection(places) if not rules.is_passed(name)]
+        personal = [name for name in _MAY_BE_ECHOED.intersection(places) if not rules.is_passed(name)]
         shape = _Shape(
             pick=picker(picked),
             places=places,
@@ -200,6 +205,7 @@ class Keyer:
             unseen=unseen,
             cookies=places.get(b"cookie", ()),
             urls=urls,
+            reduced=[(name, places[name]) for name in keyed if name in known.PARTLY_PERSONAL],
             untouched=picker(untouched),
             treated=treated,
             personal=[(name, place) for name in personal for place in places[name]],

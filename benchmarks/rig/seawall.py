@@ -31,6 +31,7 @@ class Routing:
     max_concurrency: int | None = None
     verifies: bool = False
     reads_by_post: bool = False
+    tidies_query: bool = False
 
 
 def lines(items: Iterable[object]) -> str:
@@ -61,6 +62,8 @@ def _routes(lab: Lab, cache: Cache, routing: Routing) -> list[dict[str, Any]]:
     }
     if routing.verifies:
         product |= {"credentials": "verify", "share_by": ["tenant"]}
+    if routing.tidies_query:
+        product |= {"ignore_query": ["utm_*"], "sort_query": True}
     if routing.batch:
         product["batch"] = {"path": "/products", "id_field": "id"}
     paths = other_paths(routing.routes)

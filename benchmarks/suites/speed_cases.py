@@ -187,6 +187,12 @@ CASES = (
         dress=visitors.with_session,
     ),
     _own_hit(Routing(reads_by_post=True), "post-read", "Hit, a search by POST", method="POST", body=_ORDER),
+    _own_hit(
+        Routing(tidies_query=True),
+        "query",
+        "Hit, a query to sort and strip",
+        target=PRODUCT + "?view=full&currency=EUR&fields=id,name,price&utm_source=mail&utm_term={unique}",
+    ),
     HIT,
     # HAProxy's 304 has a Content-Length, as it may, and wrk then waits for a body.
     _beside_hit("304", "304", _get('If-None-Match: "v0"'), peers=CACHES[:2], status=304, fill=GET),

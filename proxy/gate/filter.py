@@ -88,7 +88,7 @@ class Filter:
         if _PASSED[mark % _PASSED_SLOTS] == mark:
             return True
         positions = map(operator.add, self._hashes(fingerprint(id)), self._slice_starts)
-        if not self._bits[list(positions)].all():
+        if not all(map(self._bits.__getitem__, positions)):
             return False
         _PASSED[mark % _PASSED_SLOTS] = mark
         return True

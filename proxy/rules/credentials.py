@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import blake2b
 
 from proxy.rules.fields import HOP_BY_HOP
@@ -51,7 +51,7 @@ def is_credential(header: bytes) -> bool:
 
 
 def is_secret_parameter(name: bytes) -> bool:
-    return len(name) <= 64 and _is_secret(_PARAMETER, name)
+    return len(name) <= 64 and _is_secret_parameter(name)
 
 
 @lru_cache(maxsize=512)
@@ -61,10 +61,13 @@ def hands_out_credential(header: bytes) -> bool:
     return not is_cors and len(header) <= 64 and _is_secret(_RESPONSE_HEADER, header)
 
 
-@lru_cache(maxsize=2048)
 def _is_secret(pattern: re.Pattern[bytes], name: bytes) -> bool:
     letters = name.lower().translate(None, _PUNCTUATION)
     return pattern.fullmatch(letters) is not None and _CURSOR.fullmatch(letters) is None
+
+
+# The pattern is not among the cache's arguments, as hashing one takes microseconds.
+_is_secret_parameter = lru_cache(maxsize=2048)(partial(_is_secret, _PARAMETER))
 
 
 def hide(pair: bytes) -> bytes:

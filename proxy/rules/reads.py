@@ -13,6 +13,8 @@ from proxy.rules.keys import Profile, target_of
 from proxy.rules.paths import lenient_reading, literal_reading
 from proxy.rules.routes import Route, Router
 
+_PERCENT, _PLUS = b"%+"
+
 
 class Read(Struct, frozen=True):
     """A request, with the route, id and key that follow from it."""
@@ -120,7 +122,7 @@ def _only_escapes_slashes(router: Router, path: bytes) -> bool:
 
 
 def decode_query(text: bytes) -> bytes:
-    return text if text.translate(None, b"%+") == text else unquote_to_bytes(text.replace(b"+", b" "))
+    return unquote_to_bytes(text.replace(b"+", b" ")) if _PERCENT in text or _PLUS in text else text
 
 
 def query_name(pair: bytes) -> bytes:

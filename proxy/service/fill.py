@@ -74,7 +74,8 @@ class Filler:
         reason = self._why_uncacheable(_flight_key(fill.read, fill.key))
         fill.alone, fill.expects_stream = True, reason is Uncacheable.STREAM
         result = await fill.fetch(fill)
-        self._finish(fill, self._shared.unleased(fill.read, fill.key), result)
+        lease = self._shared.unleased(fill.read, fill.key) if isinstance(result, Stored) else None
+        self._finish(fill, lease, result)
         return result
 
     def refresh(self, read: Read, entry: Entry, now: float, fetch: Fetch) -> None:

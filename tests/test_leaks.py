@@ -222,6 +222,8 @@ async def test_a_body_that_repeats_an_unkeyed_value_is_not_shared(start, origin,
     ("form", "addresses"),
     [
         ("for={};proto=https", ["192.0.2.1", "192.0.2.2"]),
+        ('for="{}"', ["2001:db8::1", "2001:db8::2"]),
+        ("for={}", ["_client1234", "_client5678"]),
         ('For="{}:4711"', ["192.0.2.1", "192.0.2.2"]),
         ('for=192.0.2.9, for="[{}]:4711"', ["2001:db8::1", "2001:db8::2"]),
     ],
@@ -241,6 +243,16 @@ async def test_a_body_that_repeats_the_address_of_the_connection_is_not_shared(s
         answer = await reader.read()
         writer.close()
         assert answer.endswith(b"\r\n" + address.encode())
+
+
+@pytest.mark.parametrize("name", ["Location", "Access-Control-Allow-Origin", "Link"])
+async def test_a_header_that_matters_is_never_lost_for_holding_the_clients_address(start, origin, name):
+    origin.handler = lambda request: Say(headers={name: "http://192.0.2.1:3000"})
+    pod = await start(everything())
+    for _ in range(2):
+        reply = await pod.get("/a", {"X-Forwarded-For": "192.0.2.1"})
+        assert reply.get(name) == "http://192.0.2.1:3000"
+    assert origin.count == 2
 
 
 @pytest.mark.parametrize("name", ["Origin", "X-Theme"])

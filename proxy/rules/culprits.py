@@ -1,6 +1,6 @@
 """Finds the cookie, header, parameter or directive behind a reason. Only names come out, never values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from proxy.model import Fields, Response
@@ -9,6 +9,7 @@ from proxy.rules import headers as known
 from proxy.rules.cookies import cookie_pairs
 from proxy.rules.credentials import hands_out_credential
 from proxy.rules.documents import plain_body
+from proxy.rules.echoes import personal_values, repeats
 from proxy.rules.fields import Headers, parse_head
 from proxy.rules.freshness import cache_control
 from proxy.rules.names import name_of, shown
@@ -61,7 +62,7 @@ def of_response(read: Read, reason: Reason, response: Response) -> Iterator[Culp
             if stated and not read.route.settings.override_origin:
                 yield Culprit("directive", stated[0].decode())
         case Uncacheable.ECHO:
-            yield from [*_echoed(read, headers, response.body)] or _credentials(read)
+            yield from _echoed(read, headers, response.body)
         case Miss.VARY:
             yield from _varying(read, headers)
 
@@ -90,11 +91,11 @@ def _credentials(read: Read) -> Iterator[Culprit]:
         yield Culprit("parameter", name_of(decode_query(pair)))
 
 
-def _echoed(read: Read, headers: Headers, body: bytes) -> Iterator[Culprit]:
-    text, places = plain_body(headers, body, MAX_SCANNED) or b"", read.profile.places
-    for name in known.PERSONAL.intersection(places):
-        if read.request.values[places[name][0]].partition(b",")[0] in text:
-            yield Culprit("header", name.decode())
+def _echoed(read: Read, headers: Headers, body: bytes) -> Iterable[Culprit]:
+    """No setting keeps the connection's own address from the origin, so that has no culprit."""
+    text = b"\n".join([plain_body(headers, body, MAX_SCANNED) or b"", headers.get(b"location", b"")])
+    names = {name for value, name in personal_values(read, headers).items() if repeats(text, [value])}
+    return [Culprit("header", name.decode()) for name in names if name] if names else _credentials(read)
 
 
 def _varying(read: Read, headers: Headers) -> Iterator[Culprit]:

@@ -11,6 +11,7 @@ from proxy.rules import presented
 from proxy.rules.cookies import SHORTEST_SESSION
 from proxy.rules.credentials import is_csrf, names_secret
 from proxy.rules.entries import WholeResponse
+from proxy.rules.fields import Headers
 from proxy.rules.headers import PERSONAL
 from proxy.rules.reads import Read, without_secrets
 
@@ -18,11 +19,13 @@ _PER_REQUEST = re.compile(
     rb"(?:^|-)(?:request|req|correlation|trace|span|transaction)-?id\Z|^(?:x-)?rate-?limit|"
     rb"^(?:traceresponse|tracestate|server-timing|baggage|set-cookie)\Z"
 ).search
-_FORWARDED_FOR = re.compile(rb'(?i)for="?\[?((?<=\[)[^\]]++|[\d.]++)').findall
+# Without these, a response would mean something else.
+_IS_ESSENTIAL = re.compile(rb"(?i)location|link|refresh|etag|content-|access-control-|www-auth").match
+_FORWARDED_FOR = re.compile(rb'(?i)for="?\[?((?:\d+\.){3}\d+|[^"\];, ]+)').findall
 # Shorter values turn up in a response by chance.
 _SHORTEST_ECHO = 7
 _COMMA, _SPACE = b", "
-_LOOPBACK = (b"127.0.0.1", b"::ffff:127.0.0.1")
+_TELL_NOTHING = frozenset([b"127.0.0.1", b"::ffff:127.0.0.1", b"unknown"])
 
 
 class Sifted(Struct):
@@ -34,19 +37,20 @@ class Sifted(Struct):
 
 def sift(read: Read, fetched: WholeResponse) -> Sifted | None:
     """None if the response repeats a value of its request where that cannot be taken out."""
-    personal, secrets = _personal_values(read, fetched), _secrets(read)
+    personal, secrets = personal_values(read, fetched.headers), _secrets(read)
     shared: list[tuple[bytes, bytes]] = []
     own: list[tuple[bytes, bytes]] = []
     for field in fetched.fields:
         (own if _is_per_request(field[0]) else shared).append(field)
     if sought := [*personal, *secrets]:
-        if _repeats(fetched.document() or b"", sought):
+        if repeats(fetched.document() or b"", sought):
             return None
-        if _repeats(b"\n".join([value for _, value in shared]), sought):
-            own += [field for field in shared if _repeats(field[1], personal)]
-            shared = [field for field in shared if field not in own]
-            if any(_repeats(value, secrets) for _, value in shared):
+        if repeats(b"\n".join([value for _, value in shared]), sought):
+            echoing = [field for field in shared if repeats(field[1], personal)]
+            shared = [field for field in shared if field not in echoing]
+            if any(_IS_ESSENTIAL(name) for name, _ in echoing) or any(repeats(v, secrets) for _, v in shared):
                 return None
+            own += echoing
     return Sifted(shared, own)
 
 
@@ -55,20 +59,23 @@ def _is_per_request(name: bytes) -> bool:
     return name.lower() in PERSONAL or _PER_REQUEST(name.lower()) is not None
 
 
-def _personal_values(read: Read, fetched: WholeResponse) -> set[bytes]:
-    """Request ids, addresses and the like that the origin saw, and that the key does not hold."""
-    request, vary = read.request, fetched.headers.tokens(b"vary")
-    found = set() if b"x-forwarded-for" in vary else {request.peer}  # which the proxy adds to that header
+def personal_values(read: Read, headers: Headers) -> dict[bytes, bytes]:
+    """Request ids, addresses and the like that the origin saw and does not vary by, each with its header."""
+    request, vary = read.request, headers.tokens(b"vary")
+    found = {} if b"x-forwarded-for" in vary else {request.peer: b""}  # which the proxy adds to that header
     for name, place in read.profile.personal:
         if name not in vary:
             value = request.values[place]
             if name == b"forwarded":
-                found.update(_FORWARDED_FOR(value))
+                found.update(dict.fromkeys(_FORWARDED_FOR(value), name))
             elif (_COMMA in value or _SPACE in value) and name != b"user-agent":
-                found.update(value.replace(b" ", b"").split(b","))
+                found.update(dict.fromkeys(value.replace(b" ", b"").split(b","), name))
             else:
-                found.add(value)
-    return {value for value in found.difference(_LOOPBACK) if len(value) >= _SHORTEST_ECHO}
+                found[value] = name
+    for value in list(found):
+        if len(value) < _SHORTEST_ECHO or value in _TELL_NOTHING:
+            del found[value]
+    return found
 
 
 def _secrets(read: Read) -> list[bytes]:
@@ -87,7 +94,7 @@ def _secrets(read: Read) -> list[bytes]:
     return [value for value in found if len(value) >= _SHORTEST_ECHO]
 
 
-def _repeats(text: bytes, values: Iterable[bytes]) -> bool:
+def repeats(text: bytes, values: Iterable[bytes]) -> bool:
     for value in values:
         start = text.find(value)
         while start >= 0:

@@ -18,19 +18,25 @@ class Deadline:
     def __init__(self, seconds: float) -> None:
         self._loop, self._step = asyncio.get_running_loop(), seconds / _STEPS
         self._steps, self._is_counting = 0, False
-        self._last_step: dict[asyncio.Task[Any] | None, int] = {}
+        self._inside: dict[asyncio.Task[Any], tuple[int, float]] = {}
+        """The step and the time that each task must have passed to be cancelled."""
+        self._expired: dict[asyncio.Task[Any], int] = {}
+        """How often each had been cancelled before that."""
 
     def __enter__(self) -> None:
-        # One that joins a step under way gets that one on top.
-        self._last_step[asyncio.current_task()] = self._steps + _STEPS + self._is_counting
+        task, now = asyncio.current_task(), self._loop.time()
+        assert task
+        self._inside[task] = self._steps + _STEPS, now + _STEPS * self._step
         if not self._is_counting:
-            self._count_on(self._loop.time())
+            self._count_on(now)
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         task = asyncio.current_task()
-        has_expired = self._last_step.pop(task, None) is None
-        if has_expired and task and not task.uncancel() and failure is asyncio.CancelledError:
-            raise TimeoutError
+        assert task
+        if self._inside.pop(task, None) is None:
+            is_only_cause = task.uncancel() <= self._expired.pop(task)
+            if is_only_cause and failure is asyncio.CancelledError:
+                raise TimeoutError
 
     def _count_on(self, due: float) -> None:
         self._is_counting, due = True, due + self._step
@@ -38,9 +44,11 @@ class Deadline:
 
     def _on_step(self, due: float) -> None:
         self._steps, self._is_counting = self._steps + 1, False
-        for task, last in list(self._last_step.items()):
-            if task and last <= self._steps:
-                del self._last_step[task]
+        now = self._loop.time()
+        for task, (step, moment) in list(self._inside.items()):
+            if step <= self._steps and moment <= now:
+                del self._inside[task]
+                self._expired[task] = task.cancelling()
                 task.cancel()
-        if self._last_step:
-            self._count_on(max(due, self._loop.time() - self._step))
+        if self._inside:
+            self._count_on(max(due, now - self._step))

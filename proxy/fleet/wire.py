@@ -41,7 +41,7 @@ class Wire(asyncio.Protocol):
         return cls(connection)
 
     def ask(self, commands: Sequence[Command]) -> asyncio.Future[list[Any]]:
-        """The replies. After any failure the wire has to be closed, as it may have replies left."""
+        """The replies to one or more commands. After a failure, the wire has to be closed."""
         self.transport.write(b"".join(map(_pack, commands)))
         self._answered, self._expected = self._loop.create_future(), len(commands)
         return self._answered

@@ -342,3 +342,15 @@ async def test_a_chunked_write_that_arrived_whole_survives_a_reset(pods, origin,
     gone.set()
     await origin.saw(1)
     assert origin.requests[0].body == b"new"
+
+
+async def test_a_write_with_a_broken_answer_invalidates_without_a_route(start, origin):
+    def handler(request):
+        if request.method == "PUT":
+            request.writer.write(b"HTTP/1.1 two hundred\r\n\r\n")
+        return cacheable(str(request.number))
+
+    origin.handler, pod = handler, await start()
+    assert [(await pod.get("/things/1")).text for _ in range(2)] == ["1", "1"]
+    assert (await pod.request("PUT", "/things/1")).status == 502
+    assert (await pod.get("/things/1")).text == "3"

@@ -123,7 +123,7 @@ async def test_a_percent_sign_in_a_header_stays_text(start, origin):
 
 def test_the_lane_takes_sized_chunked_and_bodiless_responses():
     taken = [getattr(whole, "body", whole) for whole in map(ResponseLane().take, SEEDS)]
-    assert taken == [b'{"id":7}', b"abc", SEEDS[2], b"", b""]
+    assert taken == [b'{"id":7}', b"abc", [SEEDS[2]], b"", b""]
 
 
 SIZED_HEAD = b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n"
@@ -176,6 +176,13 @@ async def test_a_response_that_breaks_off_while_the_rest_is_awaited_is_not_passe
     assert origin.count == 2
 
 
+async def test_a_sound_head_is_passed_on_although_too_much_body_follows(half_answered, monkeypatch):
+    monkeypatch.setattr(aiohttp_adapter, "PATIENCE", 60)
+    reply, writer = await half_answered(SIZED_HEAD)
+    writer.write("abcé".encode())
+    assert (await reply).status == 200
+
+
 @pytest.mark.parametrize(
     "start",
     [
@@ -185,7 +192,7 @@ async def test_a_response_that_breaks_off_while_the_rest_is_awaited_is_not_passe
     ids=["stated", "so far"],
 )
 def test_the_lane_does_not_wait_for_a_large_response(start):
-    assert ResponseLane().take(start) == start
+    assert ResponseLane().take(start) == [start]
 
 
 async def test_writes_of_any_size_and_version_share_a_profile(start, origin, monkeypatch):

@@ -76,7 +76,7 @@ class OriginConnection(asyncio.BufferedProtocol):
             transport.set_protocol(self)
             if self.protocol.should_close:  # it has done so, and aiohttp holds the bytes
                 self.forbid_reuse()
-                self._leave_to_aiohttp()
+                self._leave_to_aiohttp([])
 
     def send(self, data: bytes, is_head: bool) -> None:
         """The requests of one turn of the loop go out together, which wakes the origin only once."""
@@ -150,31 +150,28 @@ class OriginConnection(asyncio.BufferedProtocol):
             self.close(gently=False)  # a request that has yet to leave must not wait for TLS to shut down
         elif self._receiving is _MORE:
             self.protocol.data_received(data)
-        elif isinstance(taken := data if self._is_head else self._lane.take(data), Whole):
+        elif isinstance(taken := [data] if self._is_head else self._lane.take(data), Whole):
             self._receiving = _NOTHING
             if self._patience:
                 self._end_patience()
             self.protocol.feed_data((taken, EMPTY_PAYLOAD))  # type: ignore[arg-type]
         elif taken is not None:
-            self._end_patience()
-            self._leave_to_aiohttp()
-            self.protocol.data_received(taken)
+            self._leave_to_aiohttp(taken)
         elif not self._patience:
             self._patience = self._loop.call_later(PATIENCE, self._stop_waiting)
 
     def _stop_waiting(self) -> None:
         """The rest of the response is not coming at once, so aiohttp passes on what there is."""
         if self._patience:
-            self._end_patience()
-            self._leave_to_aiohttp()
-            self.protocol.data_received(self._lane.give_up())
+            self._leave_to_aiohttp(self._lane.give_up())
 
     def _end_patience(self) -> None:
         if self._patience:
             self._patience.cancel()
             self._patience = None
 
-    def _leave_to_aiohttp(self) -> None:
+    def _leave_to_aiohttp(self, pieces: list[bytes]) -> None:
+        self._end_patience()
         self._receiving = _MORE
         self.protocol.set_response_params(
             skip_payload=self._is_head,
@@ -184,6 +181,9 @@ class OriginConnection(asyncio.BufferedProtocol):
             max_field_size=MAX_FIELD,
             max_headers=MAX_FIELDS,
         )
+        for piece in pieces:
+            if not self.protocol.exception():
+                self.protocol.data_received(piece)
 
     def eof_received(self) -> None:
         self._stop_waiting()

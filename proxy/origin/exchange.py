@@ -216,7 +216,7 @@ class Exchange:
         except UploadError as error:
             self._fail(error)
         except BROKEN:
-            # It may have answered before it stopped reading, which `begin` will see.
+            # It may have answered before it stopped reading, which `take_head` will be given.
             self._connection.forbid_reuse()
 
     def _await_origin(self, timeout: float | None) -> None:

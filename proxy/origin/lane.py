@@ -43,15 +43,15 @@ class ResponseLane:
         self._pieces: list[bytes] = []
         self._size = 0
 
-    def take(self, data: bytes) -> Whole | bytes | None:
+    def take(self, data: bytes) -> Whole | list[bytes] | None:
         """Takes the next bytes in answer to a request other than HEAD.
 
-        Gives the response, or None if more is to come, or else all of its bytes so far, for aiohttp.
+        Gives the response, or None if more is to come, or else all its pieces so far, for aiohttp.
         """
         events, headers, head = self._events, self._headers, self._head
         if head is None:
             if (head := _PLAIN_HEAD(data)) is None:
-                return data
+                return [data]
             events.clear()
             headers.clear()
         self._pieces.append(data)
@@ -77,12 +77,12 @@ class ResponseLane:
         events.clear()
         return Whole(int(head[1]), head[2], [*headers.items()], body)
 
-    def give_up(self) -> bytes:
-        """All that it has of a response."""
-        data = b"".join(self._pieces)
+    def give_up(self) -> list[bytes]:
+        """All that it has of a response. Joined, a fault in a later piece would cost a sound head too."""
+        pieces = self._pieces
         self._parse, self._head, self._pieces, self._size = None, None, [], 0
         self._events.clear()
-        return data
+        return pieces
 
 
 def _new_parser(events: list[Any], headers: dict[bytes, bytes]) -> Callable[[bytes], None]:

@@ -62,11 +62,11 @@ class Write:
     def effects(self, status: int | None, headers: Headers, body: bytes | None) -> Effects | None:
         """`status` is None when no answer came, so that the write may or may not have happened."""
         router, target = self._router, self._target
-        if status is None or status >= 500:
+        if status is not None and status >= 500:
             # RFC 9111 section 4.4 invalidates only on success. A configured route does not trust a failure.
             if not (self.route.configured or any(c.is_meant_to_create for c in target.creators)):
                 return None
-        elif status >= 400:
+        elif status is not None and status >= 400:
             return None
         effects, reply = Effects(), self._reply(status, headers, body)
         if router.has_personal_entries:

@@ -94,8 +94,7 @@ class Forwarder:
                 call = upstream.call(route, request.target, request, is_fill=False)
                 call.wait_for(request.client)
                 await call.enter()
-            elif request.method in SAFE_METHODS:
-                # A POST of that size goes as a write would, since `read_methods` must not make it fail.
+            elif request.method in SAFE_METHODS:  # a POST goes on, as `read_methods` must not make it fail
                 raise UploadError(_TOO_LARGE)
             return await upstream.ask(route, request, call, wants_body, 0, wait, is_write)
         finally:

@@ -52,8 +52,8 @@ class Invalidator:
                     reply.lines += _PENDING
                 return reply
             except UploadError:
-                # The origin never had it all. Anybody can cause this, so no gate may suffer for it.
-                if ended := write.effects(None, Headers(()), None):
+                # It failed, as the origin never had it all. Anybody can cause that, so no gate may suffer.
+                if ended := write.effects(500, Headers(()), None):
                     await self._publish(Effects(ended.labels))
                 raise
             except asyncio.CancelledError:  # a drain ran out of time

@@ -36,8 +36,8 @@ def check(data):
         if isinstance(taken, Whole):
             assert (taken.status, taken.reason, tuple(taken.fields), taken.body) == _as_aiohttp_reads(sent)
         else:
-            assert (taken or lane.give_up()) == sent
-        assert lane.take(SIZED) == ResponseLane().take(SIZED) != SIZED  # nothing is left over for the next
+            assert b"".join(taken or lane.give_up()) == sent
+        assert lane.take(SIZED) == ResponseLane().take(SIZED) != [SIZED]  # nothing is left over for the next
 
 
 def _as_aiohttp_reads(data):

@@ -1,9 +1,13 @@
 """No old value after a write or a purge."""
 
 import asyncio
+import random
 
 import pytest
 
+from proxy.local.invalidations import InvalidationIndex
+from proxy.model import Change
+from proxy.rules.labels import EVERYTHING
 from tests.support.origin import Say, cacheable
 from tests.support.routes import everything, product
 from tests.support.shop import write_fresh_list
@@ -354,3 +358,17 @@ async def test_a_write_with_a_broken_answer_invalidates_without_a_route(start, o
     assert [(await pod.get("/things/1")).text for _ in range(2)] == ["1", "1"]
     assert (await pod.request("PUT", "/things/1")).status == 502
     assert (await pod.get("/things/1")).text == "3"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_quick_look_for_a_change_agrees_with_the_full_one(seed):
+    chance, index, names = random.Random(seed), InvalidationIndex(5, capacity=12), range(2, 80, 2)
+    for now in range(300):
+        kind = chance.random()
+        named = (EVERYTHING,) if kind < 0.01 else tuple(chance.sample(names, 2))
+        index.apply(Change(now, named, soft=kind > 0.97))
+        if 0.5 < kind < 0.52:
+            index.note_loss(now, now)
+        for position in range(max(0, index.position - 20), index.position + 1):
+            labels = chance.sample(names, 3)
+            assert index.has_changed(labels, position) == (index.last_change(labels) > position)

@@ -33,6 +33,9 @@ class Session(Struct, gc=False):
     sign_out: tuple[int, ...] = ()
     """The labels that say that a token was signed out for certain."""
     is_signed_out: bool = False
+    mark: bytes | None = None
+    mark_for: object = None
+    """The keyer that last asked for a mark. Getting that from the identity would wait for memory thrice."""
 
     @property
     def is_refused(self) -> bool:

@@ -133,6 +133,15 @@ class InvalidationIndex:
         """The latest position at which something with these labels was, or may have been, invalidated."""
         return max([self._floor, *(mark.position for mark in self._marks_of(labels, hard_only))])
 
+    def has_changed(self, labels: Iterable[int], position: int) -> bool:
+        """Whether `last_change` is later than the position. That mostly takes just a look at `_marks`."""
+        if position < self._last_broad:
+            return self.last_change(labels) > position
+        for mark in filter(None, map(self._marks.get, labels)):  # noqa: SIM110 (a generator is slower)
+            if mark.position > position:
+                return True
+        return False
+
     def lags_until(self, labels: Iterable[int], replica_lag: float) -> float:
         """Until when the origin may still give a value that has been invalidated."""
         if not (replica_lag or self._longest_lag):
@@ -148,7 +157,7 @@ class InvalidationIndex:
 
     def was_changed(self, labels: Iterable[int], stamp: int) -> bool:
         """For what is not an entry. After a loss, anything may have been."""
-        return self.last_change(labels) > stamp or any(loss.position > stamp for loss in self._losses)
+        return self.has_changed(labels, stamp) or (bool(self._losses) and self._losses[-1].position > stamp)
 
     def last_named(self, labels: Iterable[int]) -> float:
         """When an invalidation that is still on record last named one of these very labels, or 0."""

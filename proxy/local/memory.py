@@ -20,7 +20,7 @@ ENTRY_OVERHEAD = 800
 LABEL_SIZE = 44
 _PROBATION_SHARE = 0.1
 _LARGE = 64 * 1024
-_MAX_USES = 3
+MAX_USES = 3
 _TRIM_AFTER = 0.04
 
 
@@ -48,7 +48,7 @@ class Memory:
         self._most_entries = 0
         self._entries: dict[bytes, Entry] = {}
         self.get: Callable[[bytes], Entry | None] = self._entries.get
-        """Whoever serves the entry adds one to its `uses`."""
+        """Whoever serves the entry adds one to its `uses`. More than `MAX_USES` make no difference."""
         # Each key is in exactly one queue. An entry is only ever replaced, never removed out of turn.
         self._small, self._large = _Probation(), _Probation()
         self._main: deque[bytes] = deque()
@@ -76,7 +76,7 @@ class Memory:
                 probation.keys[key] = None
                 probation.size += added
         else:
-            entry.key, entry.uses = old.key, min(max(old.uses, 1), _MAX_USES)
+            entry.key, entry.uses = old.key, min(max(old.uses, 1), MAX_USES)
             added -= weight(old)
             for probation in (self._small, self._large):
                 probation.size += added if key in probation.keys else 0
@@ -119,7 +119,7 @@ class Memory:
     def _keep_or_evict(self, entry: Entry, size: int) -> bool:
         if entry.uses:
             # Where all are in use, one large entry goes rather than the many small ones that it displaces.
-            entry.uses = min(entry.uses, 1 if size >= _LARGE else _MAX_USES) - 1
+            entry.uses = min(entry.uses, 1 if size >= _LARGE else MAX_USES) - 1
             self._main.append(entry.key)
             return True
         del self._entries[entry.key]

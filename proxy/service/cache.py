@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from proxy.local.hot import HotKeys
 from proxy.local.invalidations import InvalidationIndex
-from proxy.local.memory import Memory
+from proxy.local.memory import MAX_USES, Memory
 from proxy.metrics import Metrics
 from proxy.model import Entry
 from proxy.outcomes import Miss
@@ -78,7 +78,8 @@ class Cache:
         return self.find(read.key, read.profile, now, read)
 
     def count_hit(self, entry: Entry, route: Route) -> None:
-        entry.uses += 1
+        if entry.uses < MAX_USES:
+            entry.uses += 1
         self.hot.see(entry.key)
         if entry.not_found:
             self.count_not_found(entry, route)
@@ -107,7 +108,7 @@ class Cache:
 
     def was_written(self, entry: Entry, route: Route) -> bool:
         """Whether a known write or purge explains why the origin's answer may no longer be the entry's."""
-        is_ended = self.index.last_change(entry.labels) > entry.stamp
+        is_ended = self.index.has_changed(entry.labels, entry.stamp)
         return (
             is_ended or self.index.unsettled_until(entry.labels, route.settings.replica_lag) > entry.fetched
         )
@@ -121,7 +122,7 @@ class Cache:
         if entry.fetched < lags_until:
             entry.end_by(min(lags_until, now + _WHILE_LAGGING))
             entry.refresh_at = entry.expires
-        undisturbed = began == index.settled or index.last_change(entry.labels) <= began
+        undisturbed = began == index.settled or not index.has_changed(entry.labels, began)
         if not (undisturbed and self.admits(entry, route, now)):
             return ()
         if last := self._get(entry.key):
@@ -144,4 +145,4 @@ class Cache:
         if position == self.index.position:
             return False
         known = self._get(key)  # it has the labels that the response brought last time
-        return self.index.last_change([*labels.of_read(read), *(known.labels if known else ())]) > position
+        return self.index.has_changed([*labels.of_read(read), *(known.labels if known else ())], position)

@@ -33,14 +33,17 @@ class SignIn:
 
     def mark(self, request: Request, profile: Profile, now: float) -> bytes | None:
         """What the asker adds to the key, if that is known and the origin need not be asked."""
-        session = self._sessions.get(profile.keyer.session_key(request, profile), now)
+        keyer = profile.keyer
+        session = self._sessions.get(keyer.session_key(request, profile), now)
         if session is None or session.identity is None:
             return None
         if session.accepted_on is not None:
             found = self._current.router.find_plain(request.target.partition(b"?")[0])
             if not found or found[0].name not in session.accepted_on:
                 return None
-        return session.identity.marks.get(profile.keyer.share_by)
+        if session.mark_for is not keyer:
+            session.mark, session.mark_for = session.identity.marks.get(keyer.share_by), keyer
+        return session.mark
 
     def known_plan(self, plan: Identify, now: float) -> Plan | None:
         read = plan.read

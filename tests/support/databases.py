@@ -22,7 +22,7 @@ PASSWORD = "s3cret-of-the-follower"
 
 def program(name, *places):
     found = shutil.which(name, path=os.pathsep.join([*places, os.environ["PATH"], "/usr/sbin"]))
-    assert found, f"{name} is not installed. tests/run installs it; see docs/database.md."
+    assert found, f"{name} is not installed. See the end of docs/database.md."
     return os.path.realpath(found)
 
 

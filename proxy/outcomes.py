@@ -53,7 +53,10 @@ class Uncacheable(Reason):
     NO_STORE = "no-store", "it is marked no-store"
     AUTHORIZATION = "authorization", "the request has credentials, and it is not marked public or s-maxage"
     VARY_STAR = "vary-star", "it has Vary: *"
-    ECHO = "echo", "its body repeats the request's id, address, User-Agent or credential"
+    ECHO = (
+        "echo",
+        "its body, or a header such as Location, repeats the request's id, address, User-Agent or credential",
+    )
     NO_FRESHNESS = "no-freshness", "it states no freshness, and the route has no ttl"
     EXPIRED = "expired", "it was stale on arrival"
     REVALIDATE = "revalidate", "it has to be revalidated for each request"

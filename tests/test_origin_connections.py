@@ -144,6 +144,7 @@ async def half_answered(pods, origin):
         await until(lambda: connection._patience or connection.protocol.should_close)
         return reply, origin.requests[1].writer
 
+    begin.connection = connection
     return begin
 
 
@@ -174,6 +175,26 @@ async def test_a_response_that_breaks_off_while_the_rest_is_awaited_is_not_passe
     with pytest.raises(asyncio.IncompleteReadError):
         await reply
     assert origin.count == 2
+
+
+@pytest.mark.parametrize("ending", ["too large", "too slow", "trailers", "closed"])
+async def test_large_pieces_that_the_lane_gives_up_on_all_arrive(half_answered, monkeypatch, ending):
+    monkeypatch.setattr(aiohttp_adapter, "PATIENCE", 60)
+    framing = b"" if ending == "closed" else b"Transfer-Encoding: chunked\r\n"
+    reply, writer = await half_answered(b"HTTP/1.1 200 OK\r\n%b\r\n" % framing)
+    connection, parts = half_answered.connection, [bytes([n]) * 20_000 for n in b"abcde"]
+    parts = parts if ending == "too large" else parts[:3]
+    for part in parts:
+        size = connection._lane._size
+        writer.write(b"%x\r\n%b\r\n" % (len(part), part) if framing else part)
+        await until(lambda size=size: connection._lane._size != size or not connection._patience)
+    if ending == "too slow":
+        connection._stop_waiting()
+    if framing:
+        writer.write(b"0\r\nX-Sum: 1\r\n\r\n" if ending == "trailers" else b"0\r\n\r\n")
+    else:
+        writer.close()
+    assert (await reply).text.encode() == b"".join(parts)
 
 
 async def test_a_sound_head_is_passed_on_although_too_much_body_follows(half_answered, monkeypatch):

@@ -114,6 +114,10 @@ class Histogram:
         self.counts = [0] * (len(BUCKETS) + 1)
         self.sum = 0.0
 
+    def observe(self, seconds: float) -> None:
+        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.sum += seconds
+
 
 _EMPTY = Histogram()
 _BOUNDS = [*(str(float(bound)) for bound in BUCKETS), "+Inf"]
@@ -162,10 +166,12 @@ class Metrics(Collector):
     def count(self, name: str, *labels: str, by: int = 1) -> None:
         self._counters[name][labels] += by
 
-    def observe(self, name: str, seconds: float, *labels: str) -> None:
-        histogram = self._histograms[name][labels]
-        histogram.counts[bisect_left(BUCKETS, seconds)] += 1
-        histogram.sum += seconds
+    def counts(self, name: str) -> dict[Labels, int]:
+        """A counter's series. Whoever counts for each request keeps this, and adds to it."""
+        return self._counters[name]
+
+    def histograms(self, name: str) -> dict[Labels, Histogram]:
+        return self._histograms[name]
 
     def watch(self, name: str, reading: Reading) -> None:
         self._readings[name] = reading
@@ -175,9 +181,6 @@ class Metrics(Collector):
         value = self._readings[name]()
         assert not isinstance(value, Mapping)
         return value
-
-    def counts(self, name: str) -> Mapping[Labels, int]:
-        return self._counters[name]
 
     def declare_routes(self, routes: Iterable[str]) -> None:
         """Starts the series at zero, since `rate()` misses the first step of one that appears later."""

@@ -1,7 +1,7 @@
 """Why things went as they did. Each reason has one name, in Cache-Status, in metrics and in the manual."""
 
 from enum import StrEnum
-from typing import Self
+from typing import Self, final
 
 from msgspec import Struct
 
@@ -104,6 +104,7 @@ class EndedBy(Reason):
     EVERYTHING = "everything", "a purge of everything, or changes that may have been missed"
 
 
+@final
 class Retry(Struct, frozen=True):
     """A lease ended with nothing to report. Those who waited look in Redis again."""
 
@@ -111,6 +112,7 @@ class Retry(Struct, frozen=True):
     """False if the fetch gave an entry that Redis did not take, so that each pod fetches for itself."""
 
 
+@final
 class NotStored(Struct, frozen=True):
     """A fetch gave a response that others may not have."""
 
@@ -119,6 +121,7 @@ class NotStored(Struct, frozen=True):
     """It tells something about the resource, and not just about one request or one moment."""
 
 
+@final
 class Failed(Struct, frozen=True):
     """A fetch failed, in one of three ways."""
 

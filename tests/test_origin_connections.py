@@ -62,11 +62,12 @@ async def test_a_write_that_has_not_left_a_spoiled_connection_goes_on_a_new_one(
     send = connection.send
 
     def send_and_spoil(data, is_head):
-        send(data, is_head=is_head)
+        taken = send(data, is_head=is_head)
         if mishap == "a close":
             connection.protocol.transport.close()
         else:
             origin.requests[0].writer.write(STRAY)
+        return taken
 
     monkeypatch.setattr(connection, "send", send_and_spoil)
     assert (await pod.request("POST", "/orders", body="one")).text == "2"

@@ -69,11 +69,12 @@ async def test_a_write_gets_past_an_idle_connection_that_ends_as_it_is_taken(
     send, writer = connection.send, origin.requests[0].writer
 
     def send_and_end(data, is_head):
-        send(data, is_head=is_head)
+        taken = send(data, is_head=is_head)
         if ending != "close":
             writer.write(Say("stray", 408).render("GET"))
         if ending != "stray":
             writer.close()
+        return taken
 
     monkeypatch.setattr(connection, "send", send_and_end)
     assert (await pod.request("POST", "/orders", body="one")).text == "2"

@@ -121,7 +121,7 @@ def test_the_matcher_finds_the_first_matching_pattern(shapes, paths):
     ),
 )
 def test_memory_counts_the_bytes_it_holds_and_stays_within_its_limit(limit, steps):
-    model = make_entry(read_of(b"/ttl"), fetched([]), "ok", Lifetime(0, 60, 0, 0, True), [])
+    model = make_entry(read_of(b"/ttl"), fetched([]), b"", "ok", Lifetime(0, 60, 0, 0, True), [])
     memory, latest = Memory(limit), {}
     for action, number, size in steps:
         key = b"%d" % number

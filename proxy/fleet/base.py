@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, final
 
 from msgspec import Struct
 
@@ -17,18 +18,22 @@ class Unavailable(Exception):
     """Redis did not do what was asked."""
 
 
+@final
 class Lease(Struct):
     """The right to fetch a key or do a job. One without a `release` excludes nobody."""
 
-    release: Callable[[LeaseEnd, Sequence[Entry]], None] | None = None
+    release: Callable[[Any, LeaseEnd, Sequence[Entry]], None] | None = None
+    about: Any = None
+    """What `release` needs to know of it."""
 
     def finish(self, end: LeaseEnd = LOOK_AGAIN, entries: Sequence[Entry] = ()) -> None:
         """Shares the entries and tells the pods that wait. Only the first call counts."""
         if release := self.release:
             self.release = None
-            release(end, entries)
+            release(self.about, end, entries)
 
 
+@final
 class Found(Struct):
     """An entry from Redis, and whether this pod had to wait for another to fetch it."""
 

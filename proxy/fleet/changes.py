@@ -40,6 +40,7 @@ class RedisChangeLog(ChangeLog):
         self._loop, self._loops, self._first_try = asyncio.get_running_loop(), Tasks(), asyncio.Event()
         self._stream = ChangeStream(link, settings, index, clock, self._apply_record)
         self._syncs, self._pending = Batcher(self._sync, link.tasks), PendingChanges()
+        self._lag = metrics.histograms("invalidation_lag_seconds")
         self._pod = secrets.token_hex(8)
         self.up, self.silent_pods = False, 0
         self.allowance = StoreAllowance(clock)
@@ -118,7 +119,7 @@ class RedisChangeLog(ChangeLog):
         if change.lost:
             self.index.note_loss(change.at, self._clock())
         if change.labels and self.up:
-            self._metrics.observe("invalidation_lag_seconds", max(0, self._clock() - change.at))
+            self._lag[()].observe(max(0, self._clock() - change.at))
 
     def _keep(self, change: Change) -> None:
         self.apply(change)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from functools import partial
 from math import inf
 
 import msgspec
@@ -30,6 +29,16 @@ _PAUSE_AFTER_FAILURE = 0.5
 _RECOVERED_AFTER = 30.0
 _HOT_LIFETIME = 600
 _PRELOAD_BATCH = 16
+
+
+class _Fetch(msgspec.Struct):
+    """A fetch whose result is to be shared. It has no `owner` if it has no lease."""
+
+    read: Read
+    key: bytes
+    name: str
+    owner: str
+    began: float
 
 
 class RedisEntries(SharedEntries):
@@ -114,7 +123,7 @@ class RedisEntries(SharedEntries):
 
     def _lease(self, read: Read, key: bytes, name: str, owner: str) -> Lease:
         self._metrics.count("leases_total", "acquired")
-        return Lease(partial(self._share, read, key, name, owner, self._loop.time()))
+        return Lease(self._share, _Fetch(read, key, name, owner, self._loop.time()))
 
     async def peek(self, read: Read, key: bytes) -> Entry | None:
         with suppress(Unavailable):
@@ -123,7 +132,7 @@ class RedisEntries(SharedEntries):
         return None
 
     def unleased(self, read: Read, key: bytes) -> Lease:
-        return Lease(partial(self._share, read, key, self._name(read, key), "", 0))
+        return Lease(self._share, _Fetch(read, key, self._name(read, key), "", 0))
 
     async def note_hot(self, keys: Sequence[tuple[Read, bytes]]) -> None:
         names = [self._name(read, key) for read, key in keys]
@@ -139,34 +148,27 @@ class RedisEntries(SharedEntries):
                     if entry := await self._decode(value):
                         yield entry
 
-    def _share(
-        self,
-        read: Read,
-        key: bytes,
-        name: str,
-        owner: str,
-        began: float,
-        end: LeaseEnd,
-        entries: Sequence[Entry],
-    ) -> None:
+    def _share(self, fetch: _Fetch, end: LeaseEnd, entries: Sequence[Entry]) -> None:
+        read, name, owner = fetch.read, fetch.name, fetch.owner
         if owner:
-            self._fetch_seconds[read.route.name] = self._loop.time() - began
+            self._fetch_seconds[read.route.name] = self._loop.time() - fetch.began
         now, values, size = self._clock(), [], 0
-        for entry in entries:
+        for entry in entries if self._changes.up else ():
             stamp = self._index.shared_stamp(entry.stamp)
-            lifetime = int((entry.useful_until - now) * 1000)
-            if self._changes.up and stamp and lifetime > 0:
-                value = encode_entry(*stamp, entry)
-                values.append((name if entry.key == key else self._name(read, entry.key), value, lifetime))
+            if stamp and (lifetime := int((entry.useful_until - now) * 1000)) > 0:
+                value = encode_entry(stamp[0], stamp[1], entry)
+                values.append(
+                    (name if entry.key == fetch.key else self._name(read, entry.key), value, lifetime)
+                )
                 size += len(value)
-        if entries and not values and end == LOOK_AGAIN:
-            end = NOT_SHARED
-        if values and not self._changes.allowance.take(size / self._link.shards):
+        if not values:
             if owner:
-                brief = [(its_name, value, min(life, _FOR_WAITERS_MS)) for its_name, value, life in values]
-                self.leases.release(name, owner, end, brief, only_if_awaited=True)
-        elif owner or values:
+                self.leases.release(name, owner, NOT_SHARED if entries and end == LOOK_AGAIN else end, ())
+        elif self._changes.allowance.take(size / self._link.shards):
             self.leases.release(name, owner, end, values)
+        elif owner:
+            brief = [(its_name, value, min(life, _FOR_WAITERS_MS)) for its_name, value, life in values]
+            self.leases.release(name, owner, end, brief, only_if_awaited=True)
 
     async def _decode(self, value: bytes, key: bytes | None = None) -> Entry | None:
         if (decoded := decode_entry(value)) is None or key not in (None, decoded[2].key):

@@ -64,9 +64,7 @@ def entry_name(prefix: str, id: bytes | None, rules: StorageRules, key: bytes) -
 
 
 def encode_entry(epoch: int, sequence: int, entry: Entry) -> bytes:
-    wire, rules = _WireEntry(*_wire_fields(entry)), entry.rules
-    wire.rules = (rules.fingerprint, rules.version, rules.lifetimes)
-    content = _encode((epoch, sequence, wire))
+    content = _encode((epoch, sequence, _wire_fields(entry)))
     return b"".join((ENTRY_FORMAT, xxh3_64_digest(content), content))
 
 

@@ -67,13 +67,13 @@ class Leases:
         owner = next(self._owners)
         arguments = (owner, *stamp) if again is None else (owner, *stamp, 0, *again)
         reply = await self._submit(ScriptCall(scripts.ACQUIRE, (f"{name}:lease", name), arguments))
-        if isinstance(reply, int) and reply <= 0:
+        if type(reply) is int and reply <= 0:
             reply = await self._with_room(name, arguments, -reply)
-        if isinstance(reply, bytes):
-            return reply
-        if reply == 1:
+        if type(reply) is int:
             self.held[owner] = name
             return owner
+        if isinstance(reply, bytes):
+            return reply
         if reply is None:
             raise Unavailable(self._link.problem)
         return Held(*reply) if len(reply) == 2 else decode_lease_end(reply[0].decode(errors="replace"))
@@ -109,7 +109,7 @@ class Leases:
     ) -> None:
         """Stores the values, each a name, its bytes and a lifetime in ms, and wakes the pods that wait."""
         self.held.pop(owner, None)
-        failure = encode_lease_end(end) if isinstance(end, Failed) else ""
+        failure = encode_lease_end(end) if type(end) is Failed else ""
         names: tuple[str, ...] = (f"{name}:lease",)
         arguments: Command = (owner, failure, "1" if only_if_awaited else "0")
         size = 0

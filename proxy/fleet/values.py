@@ -34,5 +34,5 @@ class RedisValues(SharedValues):
         with suppress(Unavailable):
             if not isinstance(owner := await self.leases.acquire(name, (0, 0)), str):
                 return None
-            return Lease(lambda end, _: self.leases.release(name, owner, end, ()))
+            return Lease(lambda owner, end, _: self.leases.release(name, owner, end, ()), owner)
         return Lease()

@@ -43,7 +43,7 @@ class Lane:
                 return True
         elif not profile.bypass and self._repeat(template.abridged(found), profile):
             return True
-        return self._take_planned(template.request(found, connection.peer))
+        return self._take_planned(template.request(found, connection.peer), profile)
 
     def take_parsed(self, data: bytes, target: bytes, headers: dict[bytes, bytes]) -> bool:
         """`data` is one whole message, in which httptools found the target and the headers."""
@@ -63,12 +63,12 @@ class Lane:
             method, target, tuple(headers), tuple(headers.values()), self._connection.peer, body
         )
         if method != b"GET":
-            return self._take_planned(request, len(body))
+            return self._take_planned(request, None, len(body))
         profile = self._keyer.profile(request)
         if body or not profile.frames(request, 0):
             return False
         self.templates.see(request.names, self._connection.since)
-        return self._repeat(request, profile) or self._take_planned(request)
+        return self._repeat(request, profile) or self._take_planned(request, profile)
 
     def _repeat(self, request: Request, profile: Profile) -> bool:
         """Serves a hit without planning the request."""
@@ -84,14 +84,15 @@ class Lane:
         send(response.head, hit_lines(entry, now), response.body)
         return True
 
-    def _take_planned(self, request: Request, unchecked_size: int | None = None) -> bool:
+    def _take_planned(self, request: Request, profile: Profile | None, size: int = 0) -> bool:
+        """A GET comes with its profile, which has shown it to be plain. `size` is that of another's body."""
         responder, connection = self._responder, self._connection
         if not responder.lane_open:
             return False
-        plan = responder.service.plan(request)
-        if unchecked_size is None:  # a write's route says little about that of the next read
+        plan = responder.service.plan(request, profile)
+        if profile:  # a write's route says little about that of the next read
             self._keyer = self.templates.last_keyer = plan.read.route.keyer
-        elif not plan.read.profile.frames(request, unchecked_size):
+        elif not plan.read.profile.frames(request, size):
             return False
         if reply := responder.service.at_once(plan, connection.since):
             responder.account(connection, request, reply)

@@ -35,6 +35,7 @@ class Responder:
     def __init__(self, service: Service, metrics: Metrics, clock: Clock) -> None:
         self.service, self.repeat, self._metrics, self._clock = service, service.reader.repeat, metrics, clock
         self._loop = asyncio.get_running_loop()
+        self._durations = metrics.histograms("request_duration_seconds")
         self.answering: dict[Connection, asyncio.Task[Any]] = {}
 
     def configure(self, settings: Settings, draining: bool) -> None:
@@ -110,7 +111,7 @@ class Responder:
             self.account(connection, request, reply, seconds)
             if reply.reason:
                 self.service.tally.count(route, reply.reason)
-            self._metrics.observe("request_duration_seconds", seconds, route)
+            self._durations[route,].observe(seconds)
             keep_alive = not plan.read.profile.closes if raw is None else raw.keep_alive and raw.is_whole
             if self._draining or (connection.must_close and connection.owed <= 1):
                 keep_alive = False

@@ -5,7 +5,7 @@ import mmap
 import operator
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, count, cycle
+from itertools import chain, count, cycle, islice
 
 import msgspec
 import xxhash
@@ -88,7 +88,8 @@ class Filter:
         if _PASSED[mark % _PASSED_SLOTS] == mark:
             return True
         positions = map(operator.add, self._hashes(fingerprint(id)), self._slice_starts)
-        if not all(map(self._bits.__getitem__, positions)):
+        # Most absent ids fail on the first bits. The others are read at once, so their cache misses overlap.
+        if not (all(map(self._bits.__getitem__, islice(positions, 2))) and self._bits[[*positions]].all()):
             return False
         _PASSED[mark % _PASSED_SLOTS] = mark
         return True

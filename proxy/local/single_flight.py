@@ -14,6 +14,7 @@ class SingleFlight(Generic[Job, T]):
     def __init__(self, run: Callable[[Job], Awaitable[T]], abandoned: T) -> None:
         self._run, self._abandoned = run, abandoned
         self._flights: dict[bytes, tuple[Job, list[asyncio.Future[T]]]] = {}
+        self.keys = self._flights.keys()
 
     def __len__(self) -> int:
         return len(self._flights)

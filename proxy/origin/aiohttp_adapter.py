@@ -12,15 +12,17 @@ from functools import partial
 from math import inf
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
-from aiohttp.streams import EMPTY_PAYLOAD, EofStream
+from aiohttp.streams import EofStream
 from yarl import URL
 
 from proxy.model import Fields
 from proxy.origin.lane import ResponseLane, Whole
 
+Handler = ResponseHandler
 Payload = aiohttp.StreamReader
-Message = RawResponseMessage | Whole
+Message = RawResponseMessage
 
 READ_BUFFER = 8 * 1024
 MAX_FIELD = 1 << 16
@@ -66,6 +68,8 @@ class OriginConnection(asyncio.BufferedProtocol):
         self._opened, self.protocol, self._idle = opened, opened.protocol, idle
         self._loop, self._lane = asyncio.get_running_loop(), ResponseLane()
         self.next_response: Callable[[], Awaitable[tuple[Message, Payload]]] = self.protocol.read
+        """For a response that `send` has left to aiohttp."""
+        self._taken: asyncio.Future[Whole | None] | None = None
         self.is_reading_body = self.has_sent = self._is_head = False
         self._receiving = _START  # a busy origin may refuse as soon as it accepts
         self._patience: asyncio.TimerHandle | None = None  # while the lane waits for the rest of a response
@@ -77,11 +81,23 @@ class OriginConnection(asyncio.BufferedProtocol):
             if self.protocol.should_close:  # it has done so, and aiohttp holds the bytes
                 self.forbid_reuse()
                 self._leave_to_aiohttp([])
+        if not self.protocol.is_connected():
+            self._receiving = _MORE
 
-    def send(self, data: bytes, is_head: bool) -> None:
-        """The requests of one turn of the loop go out together, which wakes the origin only once."""
+    def send(self, data: bytes, is_head: bool) -> "asyncio.Future[Whole | None]":
+        """Gives the response if the lane takes it. If not, `next_response` has it, or the failure."""
         self._is_head, self.has_sent = is_head, False
+        taken = self._taken = self._loop.create_future()
+        if self._receiving is _MORE:
+            self._hand_over(None)
+        # The requests of one turn of the loop go out together, which wakes the origin only once.
         self._loop.call_soon(self._write, data)
+        return taken
+
+    def _hand_over(self, whole: Whole | None) -> None:
+        taken, self._taken = self._taken, None
+        if taken is not None and not taken.done():
+            taken.set_result(whole)
 
     def _write(self, data: bytes) -> None:
         if (transport := self.protocol.transport) and not transport.is_closing():
@@ -120,6 +136,7 @@ class OriginConnection(asyncio.BufferedProtocol):
 
     def fail(self, error: Exception) -> None:
         self.protocol.set_exception(error)
+        self._hand_over(None)
 
     def forbid_reuse(self) -> None:
         self.protocol.force_close()
@@ -150,11 +167,11 @@ class OriginConnection(asyncio.BufferedProtocol):
             self.close(gently=False)  # a request that has yet to leave must not wait for TLS to shut down
         elif self._receiving is _MORE:
             self.protocol.data_received(data)
-        elif isinstance(taken := [data] if self._is_head else self._lane.take(data), Whole):
+        elif type(taken := [data] if self._is_head else self._lane.take(data)) is Whole:
             self._receiving = _NOTHING
             if self._patience:
                 self._end_patience()
-            self.protocol.feed_data((taken, EMPTY_PAYLOAD))  # type: ignore[arg-type]
+            self._hand_over(taken)
         elif taken is not None:
             self._leave_to_aiohttp(taken)
         elif not self._patience:
@@ -184,6 +201,7 @@ class OriginConnection(asyncio.BufferedProtocol):
         for piece in pieces:
             if not self.protocol.exception():
                 self.protocol.data_received(piece)
+        self._hand_over(None)
 
     def eof_received(self) -> None:
         self._stop_waiting()
@@ -192,6 +210,7 @@ class OriginConnection(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
         self.protocol.connection_lost(exc)
+        self._hand_over(None)
 
     def pause_writing(self) -> None:
         self.protocol.pause_writing()
@@ -219,10 +238,10 @@ class Pool:
         self._idle = {}  # the others close when they have been idle for long enough
 
     def take(self) -> OriginConnection | None:
+        """An idle connection. The caller has to replace its deadline, at which it would close."""
         while self._idle:
             connection = self._idle.popitem()[0]
             if connection.protocol.is_connected():
-                connection.call_never()
                 return connection
             connection.close()
         return None
@@ -237,7 +256,7 @@ class Pool:
         await self._connector.close()
 
 
-def head_of(message: RawResponseMessage) -> tuple[int, bytes, Fields]:
+def head_of(message: Message) -> tuple[int, bytes, Fields]:
     return message.code, message.reason.encode(errors="surrogateescape"), message.raw_headers
 
 

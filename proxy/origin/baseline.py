@@ -38,6 +38,8 @@ class Baseline:
         """The arithmetic mean, which is how long a call holds its place."""
         self.overdue = 0.1
         """The age at which a call is no longer expected back soon."""
+        self.is_young = True
+        """Quick calls come back first, so the first answers make it seem quicker and steadier than it is."""
         self._answers = self._pairs = self._learned = 0
         self._learned_at = 0.0
         self._quick: list[float] = []
@@ -46,11 +48,6 @@ class Baseline:
     def run(self) -> float:
         """How many calls in a row must go badly for that to be no accident."""
         return min(30.0, 5 + 20 * self.variance + 40 * self.failures)
-
-    @property
-    def is_young(self) -> bool:
-        """Quick calls come back first, so the first answers make it seem quicker and steadier than it is."""
-        return self._answers < 40
 
     def compare(self, level: float, pair: list[float]) -> None:
         """`pair` is shared with the call sent just before or after, so that a steady rise is no noise."""
@@ -66,6 +63,7 @@ class Baseline:
     def observe(self, level: float) -> bool:
         """Takes a success, and tells whether the usual level turned out to have been learned under load."""
         answers = self._answers = self._answers + 1
+        self.is_young = answers < 40
         self.average += (1 / answers if answers < 50 else 0.02) * (_latency_of(level) - self.average)
         if not self.usual or level > self.level - 0.2 - self.spread / 2:
             self._quick.clear()

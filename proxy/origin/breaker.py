@@ -8,6 +8,7 @@ WINDOW = 10.0
 _MAX_SUSPECTS = 64
 _MAX_PENALTY = 5
 _PATIENCE = 1.0
+_DECAY_EVERY = 0.05
 
 
 class Breaker:
@@ -45,7 +46,9 @@ class Breaker:
 
     def succeeded(self, now: float) -> None:
         self._failing.clear()
-        self._successes, self._succeeded_at = self._recent_successes(now) + 1, now
+        if not 0 <= now - self._succeeded_at < _DECAY_EVERY:
+            self._successes, self._succeeded_at = self._recent_successes(now), now
+        self._successes += 1
 
     def failed(self, url: int, latency: float, others: int, now: float, settings: BreakerSettings) -> None:
         """`others` are in flight. A full pool refuses at once, while the calls that fill it will succeed."""

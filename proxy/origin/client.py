@@ -16,6 +16,7 @@ from proxy.origin.request_head import request_head
 from proxy.tls import client_context
 
 _LOG_EVERY = 10.0
+_CODES = [str(status) for status in range(1000)]
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,8 @@ class OriginClient:
 
     def __init__(self, settings: OriginSettings, metrics: Metrics) -> None:
         self._metrics = metrics
+        self._counts = metrics.counts("origin_requests_total")
+        self._durations = metrics.histograms("origin_duration_seconds")
         self.configure(settings)
         self._loop = asyncio.get_running_loop()
         url = URL("http://localhost" if settings.socket else settings.url)
@@ -66,7 +69,7 @@ class OriginClient:
                 await asyncio.sleep(0.25)
 
     async def send(
-        self, route: str, request: Request, wait: Wait = TIMEOUT, *, is_write: bool = False
+        self, route: str, request: Request, wait: Wait = TIMEOUT, is_write: bool = False
     ) -> Exchange:
         """A write is never sent twice, whatever its method. The caller closes the exchange."""
         head, chunked = request_head(request, self._host, self._authority)
@@ -84,10 +87,12 @@ class OriginClient:
                         raise OriginError(CLIENT_LEFT)
                     client.on_gone.add(on_gone)
                     is_patient = not (client.is_gone or self._has_timeout)
-                exchange.begin(request, head, chunked, left, is_patient)
-                while not exchange.take_head(*await connection.next_response()):
-                    if request.on_interim:
-                        request.on_interim(exchange.status, exchange.reason, exchange.fields)
+                if whole := await exchange.begin(request, head, chunked, left, is_patient):
+                    exchange.take_from_lane(whole)
+                else:
+                    while not exchange.take_head(*await connection.next_response()):
+                        if request.on_interim:
+                            request.on_interim(exchange.status, exchange.reason, exchange.fields.pairs)
             except (OriginError, *BROKEN) as error:
                 exchange.close()
                 error.__traceback__ = None  # aiohttp keeps the error, and this would close a cycle
@@ -111,7 +116,7 @@ class OriginClient:
             finally:
                 if client:
                     client.on_gone.discard(on_gone)
-            self._count(route, str(exchange.status), began)
+            self._count(route, _CODES[exchange.status], began)
             return exchange
 
     async def _connect(self) -> OriginConnection:
@@ -129,7 +134,7 @@ class OriginClient:
 
     def _count(self, route: str, code: str, began: float) -> None:
         elapsed = self._loop.time() - began
-        self._metrics.count("origin_requests_total", route, code)
-        self._metrics.observe("origin_duration_seconds", elapsed, route)
+        self._counts[route, code] += 1
+        self._durations[route,].observe(elapsed)
         if elapsed > self._slow:
             self._metrics.count("origin_slow_requests_total", route)

@@ -2,18 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
-from proxy.model import Body, Fields, Request
+from proxy.model import Body, Request
 from proxy.origin.aiohttp_adapter import BROKEN as BROKEN
 from proxy.origin.aiohttp_adapter import READ_BUFFER as READ_BUFFER
-from proxy.origin.aiohttp_adapter import Message, OriginConnection, Payload, head_of
+from proxy.origin.aiohttp_adapter import Handler, Message, OriginConnection, Payload, head_of
 from proxy.origin.lane import Whole
 from proxy.origin.request_head import UPGRADE_LINE
 from proxy.rules.fields import HOP_BY_HOP, Headers, connection_options, without
+from proxy.rules.sections import Section
 
 CLIENT_LEFT = "abandoned"
 _RESTRICTING = frozenset(b"cache-control cdn-cache-control surrogate-control pragma set-cookie vary".split())
+_IS_HOP_BY_HOP = HOP_BY_HOP.__contains__
+_IS_HOP_BY_HOP_OR_LENGTH = (HOP_BY_HOP | {b"content-length"}).__contains__
 _UNWRITABLE = re.compile(rb"[\r\n\0]").search
 _STREAM_TYPES = re.compile(
     rb"text/event-stream|multipart/x-mixed-replace|application/(x-ndjson|jsonl|stream\+json|json-seq|grpc)",
@@ -39,48 +42,56 @@ class Exchange:
 
     status: int
     reason: bytes
-    fields: Fields
+    fields: Section
     """The response's end-to-end fields."""
     headers: Headers
     upgrade: bytes | None = None
+    is_stream: bool
+    """Whether the response is of a kind that is read as it arrives and may never end."""
 
     def __init__(self, connection: OriginConnection) -> None:
-        self._connection, self.protocol = connection, connection.protocol
+        self._connection = connection
         self._upload: asyncio.Task[None] | None = None
-        self._is_closed = False
+        self._is_closed = self._is_whole = False
         self._head_timeout: float | None = 0.0
         self._unread: list[bytes] = []
         self._payload: Payload | None = None
         self.on_end: Callable[[], None] | None = None
         """Called when the origin's work is over, which may be before the client has read it all."""
 
-    def begin(self, request: Request, head: bytes, chunked: bool, timeout: float, is_patient: bool) -> None:
+    def begin(
+        self, request: Request, head: bytes, chunked: bool, timeout: float, is_patient: bool
+    ) -> Awaitable[Whole | None]:
         """Sends the request. If `is_patient`, the response's head may take any time."""
         self._head, self._head_timeout, connection = head, None if is_patient else timeout, self._connection
-        if isinstance(request.body, bytes):
-            connection.send(head + request.body, request.method == b"HEAD")
-            if not is_patient:
-                connection.call_after(timeout, self._time_out)
+        body = request.body
+        if is_patient or not isinstance(body, bytes):
+            connection.call_never()
         else:
-            connection.send(head, request.method == b"HEAD")
-            self._upload = asyncio.create_task(self._send_body(request.body, chunked, timeout))
+            connection.call_after(timeout, self._time_out)
+        if isinstance(body, bytes):
+            return connection.send(head + body, request.method == b"HEAD")
+        taken = connection.send(head, request.method == b"HEAD")
+        self._upload = asyncio.create_task(self._send_body(body, chunked, timeout))
+        return taken
+
+    def take_from_lane(self, whole: Whole) -> None:
+        """Takes a response that has all arrived, and so frees the connection."""
+        self._take_fields(whole.status, whole.reason, whole.fields)
+        self._unread.append(whole.body)
+        self._is_whole = True
+        self.close()
 
     def take_head(self, message: Message, payload: Payload) -> bool:
-        """Takes the connection's next response, and tells whether it is the final one."""
-        if isinstance(message, Whole):
-            self.status, self.reason, fields = message.status, message.reason, message.fields
-            self._unread = [message.body]
-        else:
-            self.status, self.reason, fields = head_of(message)
-            # aiohttp's parser is lenient, and what it lets through must not split a line on the way out.
-            text = b"".join([self.reason, *[value for _, value in fields]])
-            if _UNWRITABLE(text) or not 100 <= self.status <= 999:
-                raise OriginError("http_protocol_error")
-        self.fields, self.headers = fields, Headers(fields)
-        if not HOP_BY_HOP.isdisjoint(self.headers):
-            self._drop_hop_by_hop()
-        if self.status < 200:
-            if self.status != 101:
+        """Takes aiohttp's next response, and tells whether it is the final one."""
+        status, reason, fields = head_of(message)
+        section = Section.of(fields)
+        # aiohttp's parser is lenient, and what it lets through must not split a line on the way out.
+        if _UNWRITABLE(reason + b"".join(section.values)) or not 100 <= status <= 999:
+            raise OriginError("http_protocol_error")
+        self._take_fields(status, reason, section)
+        if status < 200:
+            if status != 101:
                 return False
             if UPGRADE_LINE not in self._head:
                 raise OriginError("http_upgrade_failed")
@@ -88,16 +99,22 @@ class Exchange:
         self._connection.call_never()
         return True
 
-    @property
-    def is_complete(self) -> bool:
-        return self._payload is not None and self._payload.is_eof()
+    def _take_fields(self, status: int, reason: bytes, fields: Section) -> None:
+        self.status, self.reason, self.fields, self.headers = status, reason, fields, fields.headers()
+        if fields.layout.without[_IS_HOP_BY_HOP] is not None:
+            self._drop_hop_by_hop()
+        self.is_stream = b"content-length" not in self.headers and (
+            status == 101 or _STREAM_TYPES(self.headers.get(b"content-type", b"")) is not None
+        )
 
     @property
-    def is_stream(self) -> bool:
-        """Whether the response is of a kind that is read as it arrives and may never end."""
-        if b"content-length" in self.headers:
-            return False
-        return self.status == 101 or _STREAM_TYPES(self.headers.get(b"content-type", b"")) is not None
+    def protocol(self) -> Handler:
+        """For a tunnel."""
+        return self._connection.protocol
+
+    @property
+    def is_complete(self) -> bool:
+        return self._is_whole or (self._payload is not None and self._payload.is_eof())
 
     @property
     def length(self) -> int | None:
@@ -107,7 +124,8 @@ class Exchange:
     async def read(self) -> bytes:
         if self._unread:
             return self._unread.pop()
-        assert self._payload is not None
+        if self._payload is None:
+            return b""
         self._connection.is_reading_body |= not self._is_closed
         try:
             return await self._payload.readany()
@@ -177,30 +195,28 @@ class Exchange:
         if self._is_closed:
             return
         self._is_closed = True
-        self._end()
-        uploading = self._upload is not None and self._upload.cancel()
-        if uploading or self._payload is None or not self._payload.is_eof():
+        if self.on_end:
+            self._end()
+        payload = self._payload
+        if self._upload is not None and self._upload.cancel():
             self._connection.close(gently=False)
-        elif self._payload.at_eof():
+        elif self._is_whole or (payload is not None and payload.at_eof()):
             self._connection.release()
-        else:
-            self._connection.close()  # it may have paused reading for a body that nobody will take
+        else:  # even with all of the body here, it may have paused reading
+            self._connection.close(gently=self.is_complete)
 
     def _drop_hop_by_hop(self) -> None:
-        headers, dropped = self.headers, HOP_BY_HOP
+        fields, headers = self.fields, self.headers
         self.upgrade = headers.get(b"upgrade")
         if headers.get(b"connection", b"close").lower() not in (b"close", b"keep-alive"):
             # Fields that restrict sharing are for us even then, and do the client no harm.
-            dropped |= connection_options(headers[b"connection"]) - _RESTRICTING
-        if self.status == 101:
-            dropped |= {b"content-length"}
-        if b"transfer-encoding" in headers:
-            if headers[b"transfer-encoding"].lower() != b"chunked":
-                raise OriginError("http_response_transfer_coding")
-            dropped |= {b"content-length"}
-        self.fields = without(self.fields, dropped)
-        for name in dropped.intersection(headers):
-            del headers[name]
+            named = connection_options(headers[b"connection"]) - _RESTRICTING
+            fields = Section.of(without(fields.pairs, named))
+        if headers.get(b"transfer-encoding", b"chunked").lower() != b"chunked":
+            raise OriginError("http_response_transfer_coding")
+        is_unsized = self.status == 101 or b"transfer-encoding" in headers
+        self.fields = fields.without(_IS_HOP_BY_HOP_OR_LENGTH if is_unsized else _IS_HOP_BY_HOP)
+        self.headers = self.fields.headers()
 
     async def _send_body(self, body: Body, chunked: bool, timeout: float) -> None:
         """The origin's deadline runs only while it is the origin that we wait for."""

@@ -28,7 +28,8 @@ class Guard:
         self.limiter, self.endpoints, self.holds = Limiter(settings), Endpoints(), Holds()
         self.settings, self.clock = settings, clock
         self._routes: list[str] = []
-        self._due = inf
+        self.due = inf
+        """When the limiter's timer should have fired at the latest, if it is set."""
         self._was_distressed = False
 
     def configure(self, settings: OriginSettings, routes: list[str]) -> None:
@@ -49,9 +50,9 @@ class Guard:
     def now(self) -> float:
         """The limiter's time. First the limiter learns how late its timer is, as it may be about to judge."""
         now = monotonic()
-        if now > self._due:
-            self.limiter.stalled(now - self._due)
-            self._due = now
+        if now > self.due:
+            self.limiter.stalled(now - self.due)
+            self.due = now
         return now
 
     def tick(self) -> None:
@@ -65,15 +66,15 @@ class Guard:
             log.info(message, extra={"limit": round(limit.value, 1)})
 
     def keep_ticking(self) -> None:
-        if self._due == inf and self.limiter.needs_ticks:
+        if self.due == inf and self.limiter.needs_ticks:
             now = monotonic()
             delay = max(0.001, self.limiter.next_tick - now)
-            self._due = now + delay + _TIMER_SLACK
+            self.due = now + delay + _TIMER_SLACK
             asyncio.get_running_loop().call_later(delay, self._on_timer)
 
     def _on_timer(self) -> None:
         self.tick()
-        self._due = inf
+        self.due = inf
         self.keep_ticking()
 
 
@@ -88,7 +89,9 @@ class Call(Ticket):
         endpoint = guard.endpoints.find(route, target)
         is_capped = is_fill or route.configured
         # What cannot be stored is in effect forwarded.
-        super().__init__(endpoint, is_fill and endpoint.unstored < _UNCACHEABLE_AFTER, background, is_capped)
+        Ticket.__init__(
+            self, endpoint, is_fill and endpoint.unstored < _UNCACHEABLE_AFTER, background, is_capped
+        )
         self.has_stale = False
         """If the origin is not asked, the client can have a stale answer."""
         self.is_anonymous = False
@@ -119,22 +122,28 @@ class Call(Ticket):
         """A client now waits for this background work."""
         self._guard.limiter.promote(self, monotonic())
 
-    async def enter(self) -> bool:
-        """Tells whether it had to wait. Raises Shed when the call may not be made."""
+    async def enter(self) -> None:
+        """Raises Shed when the call may not be made."""
+        if not self.try_enter():
+            await self.wait()
+
+    def try_enter(self) -> bool:
+        """The part of `enter` that needs no waiting. After False, the caller has to `wait`."""
         guard = self._guard
-        try:
-            self._check()
-            may_start = guard.limiter.arrive(self, guard.now())
+        self._check()
+        may_start = guard.limiter.arrive(self, guard.now())
+        if guard.due == inf:
             guard.keep_ticking()
-            if not may_start:
-                if refusal := await self._turn_ends():
-                    raise Shed(refusal)
-                self._check()  # much may have happened during the wait
+        return may_start
+
+    async def wait(self) -> None:
+        try:
+            if refusal := await self._turn_ends():
+                raise Shed(refusal)
         except BaseException:
             self.release()
             raise
-        self._entered_at = guard.clock()
-        return not may_start
+        self._check()  # much may have happened during the wait
 
     def wake(self, refusal: str) -> None:
         # The reason is a result and no exception, which would be part of a cycle.
@@ -142,7 +151,7 @@ class Call(Ticket):
             turn.set_result(refusal)
 
     def stop_clock(self) -> None:
-        self._latency = self.age
+        self._latency = monotonic() - self.began
 
     def judge(self, result: Result) -> None:
         guard, endpoint, breaker = self._guard, self.endpoint, self.endpoint.breaker
@@ -189,16 +198,19 @@ class Call(Ticket):
 
     def _check(self) -> None:
         guard, endpoint = self._guard, self.endpoint
-        if self._clients and not (self._present or self._goes_on_alone):
-            raise Shed(NOBODY_WAITS)
-        if endpoint.held_until and (now := guard.clock()) < endpoint.held_until:
-            guard.holds.check(endpoint, self._target, self._request, self.has_stale, now)
-        if endpoint.breaker.probe_at is not None and not self._tests_breaker:
-            if not endpoint.breaker.admits(
-                hash(self._target), guard.clock(), guard.settings.breaker.cooldown
-            ):
-                raise Shed("breaker open")
-            self._tests_breaker = True
+        now = self._entered_at = guard.clock()
+        try:
+            if not (self._present or self._goes_on_alone) and self._clients:
+                raise Shed(NOBODY_WAITS)
+            if now < endpoint.held_until:
+                guard.holds.check(endpoint, self._target, self._request, self.has_stale, now)
+            if endpoint.breaker.probe_at is not None and not self._tests_breaker:
+                if not endpoint.breaker.admits(hash(self._target), now, guard.settings.breaker.cooldown):
+                    raise Shed("breaker open")
+                self._tests_breaker = True
+        except Shed:
+            self.release()
+            raise
 
     def _client_left(self) -> None:
         self._present -= 1

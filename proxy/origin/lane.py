@@ -4,16 +4,17 @@ import re
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, final
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from msgspec import Struct
 
-from proxy.model import Fields
+from proxy.rules.sections import LAYOUTS, Section
 
 MAX_SIZE = 64 * 1024
 
 _BEGUN, _ENDED = object(), object()
+_NEWLINE = ord("\n")
 # Narrower than what either parser allows, so that they cannot differ.
 _TEXT = rb"[!-~][ -~]*+(?<! )"
 _PLAIN_HEAD = re.compile(
@@ -23,12 +24,13 @@ _PLAIN_HEAD = re.compile(
 _LENGTH = re.compile(rb"\n(?i:content-length): (\d{1,20})").search
 
 
-class Whole(Struct):
+@final
+class Whole(Struct, gc=False):
     """A final response after which the connection stays open."""
 
     status: int
     reason: bytes
-    fields: Fields
+    fields: Section
     body: bytes
 
 
@@ -36,9 +38,12 @@ class ResponseLane:
     """One connection's way past aiohttp, which gets the same bytes if they are anything else."""
 
     def __init__(self) -> None:
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._events: list[Any] = []
         self._headers: dict[bytes, bytes] = {}
-        self._parse: Callable[[bytes], None] | None = None
+        self._parse = _new_parser(self._events, self._headers)
         self._head: re.Match[bytes] | None = None
         self._pieces: list[bytes] = []
         self._size = 0
@@ -48,40 +53,37 @@ class ResponseLane:
 
         Gives the response, or None if more is to come, or else all its pieces so far, for aiohttp.
         """
-        events, headers, head = self._events, self._headers, self._head
-        if head is None:
-            if (head := _PLAIN_HEAD(data)) is None:
-                return [data]
-            events.clear()
-            headers.clear()
-        self._pieces.append(data)
-        self._size += len(data)
-        parse = self._parse = self._parse or _new_parser(events, headers)
+        events, headers, head, pieces = self._events, self._headers, self._head, self._pieces
+        if head is None and (head := _PLAIN_HEAD(data)) is None:
+            return [data]
+        pieces.append(data)
+        size = self._size + len(data)
         try:
-            parse(data)
+            self._parse(data)
         except (HttpParserError, HttpParserUpgrade):
             return self.give_up()
-        first, head_size = head.string, head.end()
+        first, head_size = pieces[0], head.end()
         if events[-1] is not _ENDED:
             length = _LENGTH(first, 0, head_size)
-            if _ENDED in events or max(self._size, int(length[1]) if length else 0) > MAX_SIZE:
+            if _ENDED in events or max(size, int(length[1]) if length else 0) > MAX_SIZE:
                 return self.give_up()
-            self._head = head
+            self._head, self._size = head, size
             return None
-        if events.count(_BEGUN) > 1 or first.count(b"\n", 0, head_size) != len(headers) + 2:
+        if events.count(_BEGUN) > 1 or first.count(_NEWLINE, 0, head_size) != len(headers) + 2:
             return self.give_up()  # there is a second response, or a name was repeated
-        body = b"".join(events[1:-1])
-        if self._size != head_size + len(body) and not b"".join(self._pieces).endswith(b"\r\n0\r\n\r\n"):
+        body = events[1] if len(events) == 3 else b"".join(events[1:-1])
+        if size != head_size + len(body) and not b"".join(pieces).endswith(b"\r\n0\r\n\r\n"):
             return self.give_up()  # there are trailers
-        self._head, self._pieces, self._size = None, [], 0
-        events.clear()
-        return Whole(int(head[1]), head[2], [*headers.items()], body)
+        fields = Section(LAYOUTS[tuple(headers)], tuple(headers.values()))
+        self._head, self._size = None, 0
+        del events[:], pieces[:]
+        headers.clear()
+        return Whole(int(head[1]), head[2], fields, body)
 
     def give_up(self) -> list[bytes]:
         """All that it has of a response. Joined, a fault in a later piece would cost a sound head too."""
         pieces = self._pieces
-        self._parse, self._head, self._pieces, self._size = None, None, [], 0
-        self._events.clear()
+        self._start_afresh()
         return pieces
 
 

@@ -154,11 +154,11 @@ class Limiter:
         is_new = endpoint.in_flight and endpoint.baseline.is_young
         if is_new and (verdict := self._distress.judge_silence(endpoint, now)) is not None:
             return verdict
-        if not (ticket.is_fill or limit.is_distressed) or self._distress.is_exempt(endpoint):
+        if not (ticket.is_fill or limit.is_distressed):
             return True
         load = self._load.facing(endpoint, limit.is_distressed, now)
         most = limit.at(now) * (0.75 if ticket.background else 1.0)
-        return load + 1 <= most or (load < most and self._credit >= 0)
+        return load + 1 <= most or (load < most and self._credit >= 0) or self._distress.is_exempt(endpoint)
 
     def _dispatch(self, now: float) -> None:
         self._earn_credit(now)
@@ -195,19 +195,22 @@ class Limiter:
             endpoint.busy_since = now
         endpoint.in_flight += 1
         self.ceilings.start(ticket, now)
-        load.move(ticket, EXEMPT if self._distress.is_exempt(endpoint) else WORKING)
+        is_polled = endpoint.is_long_polled
+        is_exempt = is_polled or (self.limit.is_distressed and self._distress.is_exempt(endpoint))
+        load.move(ticket, EXEMPT if is_exempt else WORKING)
         ticket.began, ticket.stalls, ticket.is_blind = now, self._stalls, not endpoint.baseline.usual
         ticket.load = load.working + (load.stuck if now >= endpoint.prompt_until else 0)
         if endpoint.open_pair is None:
             ticket.pair = endpoint.open_pair = []
         else:
             ticket.pair, endpoint.open_pair = endpoint.open_pair, None
-        if not endpoint.is_long_polled:
+        if not is_polled:
             self._not_yet_overdue[ticket] = None
 
     def _end(self, ticket: Ticket, result: Result, latency: float, now: float) -> None:
         endpoint, load = ticket.endpoint, self._load
-        self._earn_credit(now)
+        if self._queue.size or self._credit:
+            self._earn_credit(now)
         if self._stalls > ticket.stalls:
             latency = max(
                 min(latency, endpoint.baseline.usual or latency), latency - self._stalls + ticket.stalls

@@ -10,10 +10,11 @@ from proxy.rules.cookies import cookie_pairs
 from proxy.rules.credentials import hands_out_credential
 from proxy.rules.documents import plain_body
 from proxy.rules.echoes import personal_values, repeats
-from proxy.rules.fields import Headers, parse_head
+from proxy.rules.fields import Headers, parse_head, varies_on
 from proxy.rules.freshness import cache_control
 from proxy.rules.names import name_of, shown
 from proxy.rules.objects import MAX_SCANNED
+from proxy.rules.personal import Personal
 from proxy.rules.reads import Read, decode_query, without_secrets
 
 Kind = Literal["header", "cookie", "parameter", "order", "user", "directive", "status", "method", "rule"]
@@ -94,8 +95,12 @@ def _credentials(read: Read) -> Iterator[Culprit]:
 def _echoed(read: Read, headers: Headers, body: bytes) -> Iterable[Culprit]:
     """No setting keeps the connection's own address from the origin, so that has no culprit."""
     text = b"\n".join([plain_body(headers, body, MAX_SCANNED) or b"", headers.get(b"location", b"")])
-    names = {name for value, name in personal_values(read, headers).items() if repeats(text, [value])}
-    return [Culprit("header", name.decode()) for name in names if name] if names else _credentials(read)
+    request, vary = read.request, varies_on(headers)
+    if not repeats(text, personal_values(read, vary)):
+        return _credentials(read)
+    sent = {name: at for name, at in read.profile.personal.places.items() if name not in vary}
+    values = {name: Personal.among({name: at}).values(request) for name, at in sent.items()}
+    return [Culprit("header", name.decode()) for name in values if repeats(text, values[name])]
 
 
 def _varying(read: Read, headers: Headers) -> Iterator[Culprit]:

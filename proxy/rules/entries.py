@@ -1,7 +1,7 @@
 """Turns the origin's response into an entry."""
 
-import random
 import re
+from random import random
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,19 +12,21 @@ from proxy.rules.credentials import hands_out_credential
 from proxy.rules.documents import Verdict, is_opaque, plain_body
 from proxy.rules.fields import (
     Headers,
-    format_date,
-    format_head,
+    date_line,
     has_body,
     parse_head,
+    status_line,
     strong_last_modified,
+    varies_on,
     without,
 )
 from proxy.rules.freshness import SHARED_DESPITE_CREDENTIALS, Lifetime, cache_control, refresh_lead
 from proxy.rules.keys import base_key
 from proxy.rules.objects import MAX_SCANNED
 from proxy.rules.reads import Read
+from proxy.rules.sections import Section
 
-_WRITTEN_WHEN_SERVED = frozenset([b"age", b"content-length", b"trailer"])
+_IS_WRITTEN_WHEN_SERVED = frozenset([b"age", b"content-length", b"trailer"]).__contains__
 # The stored bytes depend on them, and a 304 does not change those (RFC 9111 section 3.2).
 _NOT_UPDATED = frozenset(b"content-length content-encoding content-md5 content-digest etag".split())
 # Some APIs give a page and the total in Content-Range, as in `posts 0-24/319`. The total changes by itself.
@@ -36,7 +38,7 @@ class WholeResponse(Struct):
 
     status: int
     reason: bytes | None
-    fields: Fields
+    fields: Section
     headers: Headers
     body: bytes
     began: float
@@ -44,7 +46,8 @@ class WholeResponse(Struct):
 
     def document(self) -> bytes | None:
         """The body without its coding. None if that is unknown, or would take long to undo."""
-        return plain_body(self.headers, self.body, MAX_SCANNED)
+        headers = self.headers
+        return plain_body(headers, self.body, MAX_SCANNED) if b"content-encoding" in headers else self.body
 
     @property
     def is_comparable(self) -> bool:
@@ -55,48 +58,46 @@ class WholeResponse(Struct):
         return Response(self.status, self.head(), self.body)
 
     def head(self) -> bytes:
-        fields = without(self.fields, _WRITTEN_WHEN_SERVED)
+        head = status_line(self.status, self.reason) + self.fields.without(_IS_WRITTEN_WHEN_SERVED).lines()
         if has_body(self.status):
-            fields.append((b"Content-Length", b"%d" % len(self.body)))
-        if b"date" not in self.headers:
-            fields.append((b"Date", format_date(int(self.ended))))
-        return format_head(self.status, fields, self.reason)
-
-
-def varies_on(headers: Headers) -> tuple[bytes, ...]:
-    names = headers.tokens(b"vary")
-    if b"content-encoding" in headers:
-        names.append(b"accept-encoding")  # whether or not the origin remembered to say so
-    return tuple(sorted(set(names))) if names else ()
+            head += b"Content-Length: %d\r\n" % len(self.body)
+        return head if b"date" in self.headers else head + date_line(int(self.ended))
 
 
 def make_entry(
-    read: Read, fetched: WholeResponse, verdict: Verdict, life: Lifetime, tags: list[int]
+    read: Read,
+    fetched: WholeResponse,
+    document: bytes | None,
+    verdict: Verdict,
+    life: Lifetime,
+    tags: list[int],
 ) -> Entry:
-    route, fetch_time = read.route, fetched.ended - fetched.began
-    remaining = life.remaining - (fetch_time if life.stated else 0)
+    """`document` is the response's own, which the caller has needed too."""
+    route, headers, began, ended = read.route, fetched.headers, fetched.began, fetched.ended
+    remaining = life.remaining - (ended - began) if life.stated else life.remaining
     if remaining > 0:
-        remaining *= 1 - route.settings.jitter * random.random()
-    expires = fetched.ended + remaining
-    found = labels.of_read(read) + tags
+        remaining *= 1 - route.settings.jitter * random()
+    born, expires = (began if life.stated else ended) - life.age, ended + remaining
+    refresh_at = expires - refresh_lead(remaining, ended - began, random())
+    found, not_found = labels.of_read(read) + tags, verdict == "not_found"
     if read.method != b"OPTIONS":
-        document = b"" if is_opaque(fetched.headers) else fetched.document()
-        found += labels.of_body(read, document, verdict == "not_found")
+        found += labels.of_body(read, b"" if document is None and is_opaque(headers) else document, not_found)
+    vary = varies_on(headers)
     return Entry(
-        status=fetched.status,
-        head=fetched.head(),
-        body=fetched.body,
-        key=read.select(varies_on(fetched.headers)),
-        rules=route.rules,
-        labels=tuple(found),
-        fetched=fetched.began,
-        born=fetched.began - life.age if life.stated else fetched.ended - life.age,
-        refresh_at=expires - refresh_lead(remaining, fetch_time, random.random()),
-        expires=expires,
-        revalidate_for=life.revalidate_for,
-        error_for=life.error_for,
-        not_found=verdict == "not_found",
-        etag=fetched.headers.get(b"etag", b""),
+        fetched.status,
+        fetched.head(),
+        fetched.body,
+        read.select(vary) if vary else read.key,
+        route.rules,
+        tuple(found),
+        began,
+        born,
+        refresh_at,
+        expires,
+        life.revalidate_for,
+        life.error_for,
+        not_found,
+        headers.get(b"etag", b""),
     )
 
 

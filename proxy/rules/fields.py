@@ -9,6 +9,7 @@ from http import HTTPStatus
 from operator import itemgetter
 
 from proxy.model import Fields
+from proxy.rules.memo import Memo
 
 Pick = Callable[[tuple[bytes, ...]], tuple[bytes, ...]]
 
@@ -37,6 +38,8 @@ _DATES = [
 
 class Headers(dict[bytes, bytes]):
     """Values by lower-case name, with repeated lines joined by commas."""
+
+    __slots__ = ()
 
     def __init__(self, fields: Fields) -> None:
         self.update({name.lower(): value for name, value in fields})
@@ -117,18 +120,25 @@ def _parse_date(value: bytes) -> float | None:
         return None
 
 
-@lru_cache(maxsize=4)
 def format_date(moment: int) -> bytes:
     return formatdate(moment, usegmt=True).encode()
+
+
+@lru_cache(maxsize=4)
+def date_line(moment: int) -> bytes:
+    return b"Date: %b\r\n" % format_date(moment)
 
 
 def format_fields(fields: Fields) -> bytes:
     return b"\r\n".join([*map(b": ".join, fields), b""])
 
 
+def status_line(status: int, reason: bytes | None) -> bytes:
+    return b"HTTP/1.1 %d %b\r\n" % (status, REASONS.get(status, b"") if reason is None else reason)
+
+
 def format_head(status: int, fields: Fields, reason: bytes | None = None) -> bytes:
-    reason = REASONS.get(status, b"") if reason is None else reason
-    return b"\r\n".join([b"HTTP/1.1 %d %b" % (status, reason), *map(b": ".join, fields), b""])
+    return status_line(status, reason) + format_fields(fields)
 
 
 def parse_head(head: bytes) -> list[tuple[bytes, bytes]]:
@@ -140,6 +150,18 @@ def strong_last_modified(headers: Headers) -> float | None:
     """Last-Modified, unless another version may follow in the same second (RFC 9110 section 8.8.2.2)."""
     modified, date = parse_date(headers.get(b"last-modified")), parse_date(headers.get(b"date"))
     return modified if modified is not None and date is not None and modified < date else None
+
+
+def varies_on(headers: Headers) -> tuple[bytes, ...]:
+    """The request headers that select a response, in order. A coded one varies, whether or not it says so."""
+    if b"content-encoding" in headers:
+        return _VARY_NAMES[headers.get(b"vary", b"") + b",accept-encoding"]
+    return _VARY_NAMES[headers[b"vary"]] if b"vary" in headers else ()
+
+
+_VARY_NAMES: Memo[bytes, tuple[bytes, ...]] = Memo(
+    lambda vary: tuple(sorted(set(_stripped(vary.lower().split(b","))))), 256, lambda vary: len(vary) <= 512
+)
 
 
 def is_coded(headers: Headers) -> bool:

@@ -9,26 +9,22 @@ from proxy.rules.keys import Profile
 from proxy.rules.writes import SAFE_METHODS
 
 
-def fill_request(request: Request, profile: Profile, target: bytes, *, whole: bool = True) -> Request:
+def fill_request(request: Request, profile: Profile, target: bytes, whole: bool = True) -> Request:
     """A GET of `target` for this client. `whole` drops validators and ranges."""
     rules, places = profile.keyer.headers, profile.places
-    names = [b"Accept-Encoding", *profile.untouched(request.names)]
-    values = [profile.coding, *profile.untouched(request.values)]
+    names, values = profile.fill_names, profile.negotiated + profile.untouched(request.values)
     for name in profile.treated:
         if name == b"cookie" and rules.cookies.drops_any:
             if cookies := rules.value(request, places, name):
-                names.append(request.names[places[name][0]])
-                values.append(cookies)
+                names += (request.names[places[name][0]],)
+                values += (cookies,)
         elif not (whole and name in known.NOT_IN_A_FILL):
             is_outdated = name in known.REPEATING_THE_URL and target != request.target
             for at in places[name]:
                 value = request.values[at]
-                names.append(request.names[at])
-                values.append(_with_query_of(value, request.target, target) if is_outdated else value)
-    if rules.languages:
-        names.append(b"Accept-Language")
-        values.append(rules.value(request, places, b"accept-language") or b"")
-    filled = Request(b"GET", target, tuple(names), tuple(values), request.peer)
+                names += (request.names[at],)
+                values += (_with_query_of(value, request.target, target) if is_outdated else value,)
+    filled = Request(b"GET", target, names, values, request.peer)
     if request.method in SAFE_METHODS or rules.policy.credentials == "ignore":
         return filled
     return Request.of_fields(b"GET", target, _with_csrf(filled.fields, request, profile), request.peer)

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import final
 
 from msgspec import Struct
 
 from proxy.outcomes import Uncacheable
 from proxy.rules.credentials import hands_out_credential
 from proxy.rules.documents import Verdict
-from proxy.rules.fields import REASONS, Headers, directives, is_coded, parse_date, seconds
+from proxy.rules.fields import REASONS, Headers, directives, is_coded, parse_date, seconds, varies_on
 from proxy.rules.reads import Read
 
 MAX_PREFLIGHT_AGE = 600
@@ -26,11 +27,13 @@ _CDN_RESTRICTIONS = frozenset([b"private", b"no-store", b"no-cache"])
 # RFC 9111 section 3.5 adds must-revalidate, but frameworks send that on personal answers too.
 SHARED_DESPITE_CREDENTIALS = frozenset([b"public", b"s-maxage"])
 _NEVER_STALE = frozenset([b"must-revalidate", b"proxy-revalidate", b"no-cache"])
+_ABOUT_STALENESS = frozenset([b"stale-while-revalidate", b"stale-if-error", b"s-maxage"])
 Control = Mapping[bytes, bytes]
 _recurring_directives = lru_cache(maxsize=64)(directives)
 
 
-class Lifetime(Struct, frozen=True):
+@final
+class Lifetime(Struct, frozen=True, gc=False):
     """How long a response may be served, fresh and stale, in seconds."""
 
     age: float
@@ -70,7 +73,7 @@ def privacy(read: Read, headers: Headers, control: Control) -> Uncacheable | Non
     own = read.route.settings
     if b"private" in control and not (own.ignore_private or (own.override_origin and read.is_personal)):
         return Uncacheable.PRIVATE
-    if b"*" in headers.tokens(b"vary"):
+    if b"vary" in headers and b"*" in varies_on(headers):
         return Uncacheable.VARY_STAR
     if read.profile.needs_public and SHARED_DESPITE_CREDENTIALS.isdisjoint(control):
         return Uncacheable.AUTHORIZATION
@@ -109,7 +112,7 @@ def lifetime(
     elif b"no-store" in control and b"must-understand" not in control:
         return Uncacheable.NO_STORE
     else:
-        stated = _stated_lifetime(control, headers, now)
+        stated = _stated_lifetime(control, headers, now) if control or b"expires" in headers else None
 
     age = _age(headers, now)
     if stated is None and not ttl:
@@ -117,11 +120,14 @@ def lifetime(
     remaining = (ttl or 0) if stated is None else stated - age
     if _CDN_MAX_AGE in control:
         remaining = min(remaining, (seconds(control[_CDN_MAX_AGE]) or 0) - age)
-    remaining = min(remaining, profile.expires - now)
+    if remaining > profile.expires - now:
+        remaining = profile.expires - now
     revalidate_for = error_for = 0.0
     if not (verdict == "error" or route.strict or profile.partition) and _NEVER_STALE.isdisjoint(control):
-        revalidate_for = _stale_allowance(control, b"stale-while-revalidate", own.stale_while_revalidate)
-        error_for = _stale_allowance(control, b"stale-if-error", own.stale_if_error)
+        revalidate_for, error_for = own.stale_while_revalidate or 0, own.stale_if_error or 0
+        if not _ABOUT_STALENESS.isdisjoint(control):
+            revalidate_for = _stale_allowance(control, b"stale-while-revalidate", own.stale_while_revalidate)
+            error_for = _stale_allowance(control, b"stale-if-error", own.stale_if_error)
     if remaining + revalidate_for <= 0 and remaining + error_for <= 0:
         can_revalidate = status == 200 and (b"etag" in headers or b"last-modified" in headers)
         if not can_revalidate:
@@ -154,9 +160,10 @@ def _stated_lifetime(control: Control, headers: Headers, now: float) -> float | 
 def _age(headers: Headers, now: float) -> float:
     """Of a list in Age the first member counts, and an invalid one is ignored (RFC 9111 section 5.1)."""
     stated = seconds(next(iter(headers.tokens(b"age")), None)) if b"age" in headers else 0
+    if b"date" not in headers:
+        return stated or 0
     # Date is cut to whole seconds, so up to one second of the difference is no age at all.
-    apparent = now - (parse_date(headers.get(b"date")) or now) - 1
-    return max(stated or 0, apparent)
+    return max(stated or 0, now - (parse_date(headers[b"date"]) or now) - 1)
 
 
 def _stale_allowance(control: Control, directive: bytes, own: float | None) -> float:

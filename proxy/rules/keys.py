@@ -21,6 +21,7 @@ from proxy.rules.header_policy import (
     joined,
     names_the_site,
 )
+from proxy.rules.personal import MAY_BE_ECHOED, Personal
 from proxy.rules.presented import earliest_expiry
 
 DIGEST_SIZE = 16
@@ -29,7 +30,6 @@ _MEMO_ENTRIES = 2048
 _MEMO_ENTRY_BYTES = 2048
 _MEMO_VARIANTS = 4
 
-_MAY_BE_ECHOED = known.PERSONAL | {b"forwarded"}
 _FRAMING = frozenset(b"transfer-encoding upgrade expect proxy-connection sec-websocket-key1".split())
 
 
@@ -66,12 +66,15 @@ class Profile(Struct, frozen=True):
     is_simple: bool
     """A hit is the entry under the target and the selector, as it is: no user or validator bears on it."""
     places: Places
+    fill_names: tuple[bytes, ...]
+    """The headers that a fill sets, and then those that it passes on as they are."""
+    negotiated: tuple[bytes, ...]
+    """The values of the former."""
     untouched: Pick
-    """Takes the names or values that a fill passes on as they are."""
+    """Takes those of the latter."""
     treated: list[bytes]
     """The headers that it may change or drop."""
-    personal: list[tuple[bytes, int]]
-    """The name and place of each request id, address and the like, which no shared response may repeat."""
+    personal: Personal
     unseen: frozenset[bytes]
     """Headers whose values may differ between requests with this profile."""
     variants: dict[tuple[bytes, ...], bytes]
@@ -96,7 +99,7 @@ class _Shape(Struct):
     reduced: list[tuple[bytes, tuple[int, ...]]]
     untouched: Pick
     treated: list[bytes]
-    personal: list[tuple[bytes, int]]
+    personal: Personal
     profiles: dict[object, Profile]
 
 
@@ -196,7 +199,7 @@ class Keyer:
         unseen = frozenset(places.keys() - seen | {b"x-forwarded-for"})
         urls = [place for name in known.REPEATING_THE_URL.intersection(places) for place in places[name]]
         untouched, treated = rules.in_a_fill(places)
-        personal = [name for name in _MAY_BE_ECHOED.intersection(places) if not rules.is_passed(name)]
+        personal = [name for name in MAY_BE_ECHOED.intersection(places) if not rules.is_passed(name)]
         shape = _Shape(
             pick=picker(picked),
             places=places,
@@ -208,7 +211,7 @@ class Keyer:
             reduced=[(name, places[name]) for name in keyed if name in known.PARTLY_PERSONAL],
             untouched=picker(untouched),
             treated=treated,
-            personal=[(name, place) for name in personal for place in places[name]],
+            personal=Personal.among({name: places[name] for name in personal}),
             profiles={},
         )
         if sum(map(len, names)) <= _MEMO_ENTRY_BYTES:
@@ -240,6 +243,9 @@ class Keyer:
         accepted = None if b"range" in places else self.headers.value(request, places, b"accept-encoding")
         bypass = _bypass_reason(every, places, bool(credentials) and handling == "bypass")
         conditional = not known.CONDITIONAL.isdisjoint(places)
+        negotiated = {b"Accept-Encoding": (coding := negotiation.coding(accepted or b""))}
+        if self.headers.languages:
+            negotiated[b"Accept-Language"] = dict(keyed)[b"accept-language"]
         closes = b"close" in every.tokens(b"connection")
         return Profile(
             keyer=self,
@@ -255,12 +261,14 @@ class Keyer:
             credentials=shape.credentials,
             site=_digest([*map(b":".join, site)]) if verifies else b"",
             expires=earliest_expiry(apart) if partition else inf,
-            coding=negotiation.coding(accepted or b""),
+            coding=coding,
             conditional=conditional,
             is_plain=_is_plain(every, len(request.names)),
             closes=closes,
             is_simple=not (bypass or verifies or conditional or closes),
             places=places,
+            fill_names=(*negotiated, *shape.untouched(request.names)),
+            negotiated=tuple(negotiated.values()),
             untouched=shape.untouched,
             treated=shape.treated,
             personal=shape.personal,

@@ -23,7 +23,7 @@ EVERYTHING = label(b"all")
 
 
 def _resource(segments: Iterable[bytes]) -> bytes:
-    return b"/".join(map(spelling, segments))
+    return b"/".join([spelling(segment) for segment in segments])
 
 
 @lru_cache(maxsize=256)
@@ -92,7 +92,7 @@ def of_read(read: Read) -> list[int]:
     if read.profile.partition:
         found += partitions(segments, read.profile.partition)
         found += users.credential_labels(credentials_of(read), all_of_them=False)
-    if read.user and read.is_personal:
+    if read.mark and read.user and read.is_personal:
         found += [read.user.label, users.ANY_USER]
     return found
 

@@ -1,5 +1,7 @@
 """Decides what is done with a request. The server, warm-up, shadow mode and `explain` all ask here."""
 
+from typing import final
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -8,11 +10,13 @@ from proxy.outcomes import Bypass
 from proxy.rules.batches import requested_ids
 from proxy.rules.bodies import MAX_KEYED_BODY, Overflowing, only_reads
 from proxy.rules.fields import Headers
+from proxy.rules.keys import Profile
 from proxy.rules.reads import Read, classify, with_method
 from proxy.rules.routes import Router
 from proxy.rules.writes import SAFE_METHODS
 
 
+@final
 class Refuse(Struct):
     """The request breaks its route's rule for ids or queries, and gets this response."""
 
@@ -20,6 +24,7 @@ class Refuse(Struct):
     response: Response
 
 
+@final
 class Forward(Struct):
     """The request changes nothing, and goes to the origin without a look at the cache."""
 
@@ -27,12 +32,14 @@ class Forward(Struct):
     reason: Bypass
 
 
+@final
 class Lookup(Struct):
     """The cache may answer the request."""
 
     read: Read
 
 
+@final
 class Batch(Struct):
     """The request asks for several ids, each of which has an entry of its own."""
 
@@ -41,12 +48,14 @@ class Batch(Struct):
     bypass: Bypass | None
 
 
+@final
 class Write(Struct):
     """The request may change something, so it is forwarded and then invalidates."""
 
     read: Read
 
 
+@final
 class Shadow(Struct):
     """The request is forwarded, and what an active route would have done is only counted."""
 
@@ -54,12 +63,14 @@ class Shadow(Struct):
     would: Refuse | Forward | Lookup | Batch
 
 
+@final
 class Identify(Struct):
     """The request's credential has to be verified. It is planned again once its user is known."""
 
     read: Read
 
 
+@final
 class Receive(Struct):
     """The request may be a read that is keyed by its body. It is planned again once that has arrived."""
 
@@ -69,8 +80,8 @@ class Receive(Struct):
 Plan = Refuse | Forward | Lookup | Batch | Write | Shadow | Receive | Identify
 
 
-def plan(router: Router, request: Request, enabled: bool) -> Plan:
-    read, refusal, bypass = classify(router, request)
+def plan(router: Router, request: Request, enabled: bool, profile: Profile | None = None) -> Plan:
+    read, refusal, bypass = classify(router, request, profile)
     route = read.route
     if read.profile.overrides_method:
         return Write(read)

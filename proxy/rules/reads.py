@@ -50,8 +50,13 @@ class Read(Struct, frozen=True):
         return self.key + self.route.keyer.variant(self.request, self.profile, vary) if vary else self.key
 
 
-def classify(router: Router, request: Request) -> tuple[Read, Response | None, Bypass | None]:
-    """The read, its refusal if it breaks a rule, and the reason if the cache cannot answer it."""
+def classify(
+    router: Router, request: Request, profile: Profile | None = None
+) -> tuple[Read, Response | None, Bypass | None]:
+    """The read, its refusal if it breaks a rule, and the reason if the cache cannot answer it.
+
+    `profile` is the request's under some route's rules, if the caller has that already.
+    """
     path, _, query = request.target.partition(b"?")
     target, bypass, batch = request.target, None, False
     if found := router.find_plain(path):
@@ -61,7 +66,9 @@ def classify(router: Router, request: Request) -> tuple[Read, Response | None, B
     if query and router.batches and (batch_route := _batch_route(router, path, query)):
         route, batch = batch_route, True
     id = refusal = None
-    profile, key = route.keyer.profile(request), target
+    if profile is None or profile.keyer is not route.keyer:
+        profile = route.keyer.profile(request)
+    key = target
     if query:
         target, refusal = (
             _apply_query_rules(route, path, query, batch) if route.reads_query else (target, None)

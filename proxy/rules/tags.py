@@ -15,6 +15,7 @@ from proxy.rules.routes import Route
 
 MAX_TAGS = 256
 
+_TAGGING = frozenset([b"cache-groups", b"surrogate-key", b"cache-tag", b"cache-tags"])
 _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"?|([^\s,;"]+)')
 _ESCAPE = re.compile(rb"\\(.)")
 
@@ -111,7 +112,7 @@ def _strings(value: bytes) -> list[bytes]:
 
 
 def of_response(headers: Headers) -> list[int]:
-    return named(found) if (found := stated(headers)) else []
+    return [] if _TAGGING.isdisjoint(headers) else named(stated(headers))
 
 
 def stated(headers: Headers) -> list[bytes]:

@@ -22,7 +22,7 @@ from proxy.rules.routes import Route
 from proxy.service.cache import Cache
 from proxy.service.invalidate import Invalidator
 from proxy.service.sharing import SharingWatch
-from proxy.service.upstream import Upstream
+from proxy.service.upstream import Upstream, always
 from proxy.tasks import Allowance, Tasks
 
 AUDITS_PER_SECOND = 5
@@ -111,7 +111,7 @@ class Auditor:
         call = self._upstream.call(route, read.target, asked, background=True)
         try:
             await call.enter()
-            response = await self._upstream.ask(route, request, call, lambda _: True)
+            response = await self._upstream.ask(route, request, call, always)
         except (OriginError, Shed):
             return None
         if response.stream:

@@ -13,14 +13,16 @@ from proxy.rules import batches, tags
 from proxy.rules.documents import MAX_DECOMPRESSED, plain_body
 from proxy.rules.echoes import sift
 from proxy.rules.entries import make_entry
-from proxy.rules.fields import Headers, without
+from proxy.rules.fields import Headers
 from proxy.rules.fill_requests import fill_request
 from proxy.rules.freshness import Lifetime, lifetime
+from proxy.rules.sections import Section
 from proxy.service.fetch import Fetch, Fetcher, Fill, Result, failed, not_stored
 from proxy.service.replies import as_failed
-from proxy.service.upstream import OriginResponse, Upstream
+from proxy.service.upstream import OriginResponse, Upstream, always
 from proxy.tasks import Batcher, Tasks
 
+_IS_OF_THE_WHOLE = batches.OF_THE_WHOLE.__contains__
 _NOT_KEPT = Lifetime(0, 0, 0, 0, stated=False)
 
 log = logging.getLogger(__name__)
@@ -52,7 +54,7 @@ class BatchFetcher:
             await call.enter()
             for fill in fills:
                 fill.began = self._index.position
-            response = await self._upstream.ask(route, request, call, lambda _: True, MAX_DECOMPRESSED)
+            response = await self._upstream.ask(route, request, call, always, MAX_DECOMPRESSED)
         except (OriginError, Shed) as error:
             return [as_failed(error)] * len(fills)
         # Only if one request had every id would its reply do for the client as it is.
@@ -60,7 +62,10 @@ class BatchFetcher:
         if response.stream:
             response.stream.close()
             response = replace(
-                response, stream=None, fields=[], headers=Headers([(b"cache-control", b"no-store")])
+                response,
+                stream=None,
+                fields=Section.of(()),
+                headers=Headers([(b"cache-control", b"no-store")]),
             )
         for fill in fills:
             fill.response = response
@@ -97,22 +102,24 @@ class BatchFetcher:
                 details = {"route": route.name, "cause": str(error)}
                 log.warning("a batch reply cannot be split into items", extra=details)
             return Uncacheable.UNSPLITTABLE
-        if (sifted := sift(read, response)) is None:
+        if (sifted := sift(read, response, response.document())) is None:
             return Uncacheable.ECHO
 
         absent_life = lifetime(read, 404, response.headers, "not_found", response.ended)
         if isinstance(absent_life, Uncacheable) or (targets.may_omit_ids and any(f.read.id for f in fills)):
             absent_life = _NOT_KEPT
-        fields = without(sifted.shared, batches.OF_THE_WHOLE)
+        fields = sifted.shared.without(_IS_OF_THE_WHOLE)
         # Items are stored without a coding, so they do not vary by it.
-        headers = Headers(fields)
+        headers = fields.headers()
         headers[b"vary"] = b",".join(set(headers.tokens(b"vary")) - {b"accept-encoding"})
         results: list[Result] = []
         for fill in fills:
             item = items.get(fill.read.id or b"")
             part = replace(response, fields=fields, headers=headers, body=item or b"")
             part_life = life if item else absent_life
-            entry = make_entry(fill.read, part, "ok" if item else "not_found", part_life, tagged)
+            entry = make_entry(
+                fill.read, part, part.document(), "ok" if item else "not_found", part_life, tagged
+            )
             entry.envelope = envelope
             results.append(self._fetcher.store(fill, entry, part_life, headers))
         return results

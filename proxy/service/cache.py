@@ -1,5 +1,7 @@
 """This pod's cache: the entries in memory, as far as no invalidation has ended them."""
 
+from typing import final
+
 from msgspec import Struct
 
 from proxy.local.hot import HotKeys
@@ -18,6 +20,7 @@ from proxy.rules.routes import Route
 _WHILE_LAGGING = 1.0
 
 
+@final
 class Missed(Struct):
     """A lookup found nothing that may be served."""
 
@@ -37,7 +40,7 @@ class Cache:
         index.held_keys = memory.keys
 
     def lookup(self, read: Read, now: float) -> Entry | Missed:
-        if entry := self.serve(read, now):
+        if self._get(read.key) and (entry := self.serve(read, now)):
             return entry
         missed = self.missed(read, now)
         self.hot.see(missed.key)

@@ -35,7 +35,7 @@ class Causes:
     """Is told of misses and forwarded reads, and never of a hit."""
 
     def __init__(self, cache: Cache, tally: Tally, clock: Clock) -> None:
-        self.tally, self._clock, self._splits = tally, clock, SplitWatch(cache)
+        self.tally, self._clock, self._splits = tally, clock, SplitWatch(cache, self._may_look)
         self._allowance = Allowance(LOOKS_PER_SECOND, burst=LOOKS_PER_SECOND)
         self._warned: set[tuple[str, str]] = set()
 
@@ -46,16 +46,14 @@ class Causes:
     def of_fetch(self, read: Read, missed: Missed, result: Result, response: Response) -> Reason:
         """The reason for a read that got this response, after a lookup and a fetch that went so."""
         reason: Reason = missed.reason
-        if isinstance(result, Failed):
+        if type(result) is Failed:
             reason = Uncacheable.ORIGIN_ERROR
-        elif isinstance(result, NotStored):
+        elif type(result) is NotStored:
             reason = result.reason
         elif not (result.kept and result.reusable):
             reason = Uncacheable.SUPERSEDED if result.reusable else Uncacheable.REVALIDATE
         elif reason is Miss.URI and missed.unusable is None:
-            split = self._splits.see(
-                read, result.entry, self._clock(), lambda: self._may_look(read, Miss.URI)
-            )
+            split = self._splits.see(read, result.entry, self._clock())
             if split.culprits:
                 self._weigh(read, split)
             return split.reason

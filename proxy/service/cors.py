@@ -65,4 +65,4 @@ class CrossOrigin:
         async with asyncio.timeout(_PREFLIGHT_TIMEOUT):
             exchange = await self._origin.send(route, preflight)
         exchange.close()
-        return exchange.fields
+        return exchange.fields.pairs

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from proxy.config.schema import Settings
 from proxy.model import Request
+from proxy.rules.keys import Profile
 from proxy.rules.plan import Plan, plan
 from proxy.rules.routes import Router
 
@@ -17,5 +18,5 @@ class Current:
     enabled: bool = True
     """The configuration and the kill switch both allow caching."""
 
-    def plan(self, request: Request) -> Plan:
-        return plan(self.router, request, self.enabled)
+    def plan(self, request: Request, profile: Profile | None = None) -> Plan:
+        return plan(self.router, request, self.enabled, profile)

@@ -79,11 +79,11 @@ class Service:
 
     def at_once(self, plan: Plan, now: float) -> Reply | None:
         """The reply, if it needs no waiting."""
-        if isinstance(plan, Lookup):
+        if type(plan) is Lookup:
             return self.reader.at_once(plan.read, now, self.fetch)
-        if isinstance(plan, Identify) and (known := self.sign_in.known_plan(plan, now)):
+        if type(plan) is Identify and (known := self.sign_in.known_plan(plan, now)):
             return self.at_once(known, now)
-        if isinstance(plan, Refuse) and b"origin" not in plan.read.profile.places:
+        if type(plan) is Refuse and b"origin" not in plan.read.profile.places:
             return own(plan.read.route, "invalid", plan.response, now)
         return None
 
@@ -94,30 +94,29 @@ class Service:
 
     def _answer(self, plan: Plan) -> Awaitable[Reply]:
         read = plan.read
-        match plan:
-            case Lookup():
-                return self.reader.answer(read, self.fetch)
-            case Forward():
-                self._causes.of_bypass(read, plan.reason)
-                if plan.reason not in _UNGATED and self._gating.lacks(read):
-                    return self._gating.verify(read, partial(self._forwarder.forward, read, plan.reason))
-                return self._forwarder.forward(read, plan.reason)
-            case Write():
-                return self.sign_in.write(read)
-            case Batch():
-                if plan.bypass:
-                    self._causes.of_bypass(read, plan.bypass)
-                return self.batches.answer(plan, self._answer, self.fetch)
-            case Shadow():
-                return self._shadow.answer(plan)
-            case Identify():
-                return self._identify(plan)
-            case Receive():
-                return self._receive(plan)
-            case Refuse():
-                return self._refuse(plan)
-            case _:
-                assert_never(plan)
+        # `match` would ask each class's metaclass in turn, which takes five times as long.
+        if type(plan) is Lookup:
+            return self.reader.answer(read, self.fetch)
+        if type(plan) is Forward:
+            self._causes.of_bypass(read, plan.reason)
+            if plan.reason not in _UNGATED and self._gating.lacks(read):
+                return self._gating.verify(read, partial(self._forwarder.forward, read, plan.reason))
+            return self._forwarder.forward(read, plan.reason)
+        if type(plan) is Write:
+            return self.sign_in.write(read)
+        if type(plan) is Batch:
+            if plan.bypass:
+                self._causes.of_bypass(read, plan.bypass)
+            return self.batches.answer(plan, self._answer, self.fetch)
+        if type(plan) is Shadow:
+            return self._shadow.answer(plan)
+        if type(plan) is Identify:
+            return self._identify(plan)
+        if type(plan) is Receive:
+            return self._receive(plan)
+        if type(plan) is Refuse:
+            return self._refuse(plan)
+        assert_never(plan)
 
     async def _identify(self, plan: Identify) -> Reply:
         if self.reader.needs_the_log(plan.read.route, self._clock()):

@@ -1,15 +1,16 @@
 """Gets a missing entry once for all who want it: single flight, then Redis, a lease and the origin."""
 
+from collections.abc import Awaitable
 from functools import partial
 
 from proxy.clock import Clock
-from proxy.fleet.base import Found, Lease, SharedEntries
+from proxy.fleet.base import LOOK_AGAIN, Found, Lease, SharedEntries
 from proxy.local.single_flight import SingleFlight
 from proxy.metrics import Metrics
 from proxy.model import Entry
 from proxy.origin.guard import NOBODY_WAITS
 from proxy.origin.holds import RATE_LIMITED, UNAVAILABLE
-from proxy.outcomes import Failed, LeaseEnd, NotStored, Retry, Uncacheable
+from proxy.outcomes import Failed, LeaseEnd, NotStored, Uncacheable
 from proxy.rules.entries import is_public
 from proxy.rules.reads import Read
 from proxy.service.cache import Cache
@@ -41,24 +42,28 @@ class Filler:
         self._uncacheable: dict[int, tuple[float, Uncacheable]] = {}
         """Keys whose responses were not stored lately, so that their reads do not wait for each other."""
 
-    async def fill(self, fill: Fill) -> tuple[Result, Fill]:
-        """The result, and the fill that gave it: this one, or one under way that it joined."""
+    def fill(self, fill: Fill) -> Awaitable[Result]:
+        """The result of this fill, or of one under way, which then becomes its `leader`."""
         key = _flight_key(fill.read, fill.key)
-        while running := self.joinable(fill.read, fill.key):
-            if not (landing := self.flights.join(key, self._current.settings.limits.waiters)):
-                return Failed(shed="too many waiters"), fill
-            running.join(fill)
-            if not _is_about_its_clients(result := await landing):
-                return result, running
-            if (client := fill.read.request.client) and client.is_gone:
-                return Failed(shed=NOBODY_WAITS), fill
-            if isinstance(result, Failed) and result.retry_after:
-                return await self.alone(fill), fill
+        if key in self.flights.keys and (running := self.joinable(fill.read, fill.key)):
+            return self._follow(fill, running, key)
         if self._uncacheable and not fill.read.batch and self._why_uncacheable(key):
-            return await self.alone(fill), fill
+            return self.alone(fill)
         # It runs in the first reader's task. That is never cancelled when its client leaves, and
         # writes to the client only after the flight has landed, so no client holds up another.
-        return await self.flights.start(key, fill), fill
+        return self.flights.start(key, fill)
+
+    async def _follow(self, fill: Fill, running: Fill, key: bytes) -> Result:
+        if not (landing := self.flights.join(key, self._current.settings.limits.waiters)):
+            return Failed(shed="too many waiters")
+        running.join(fill)
+        if not _is_about_its_clients(result := await landing):
+            fill.leader = running
+            return result
+        if (client := fill.read.request.client) and client.is_gone:
+            return Failed(shed=NOBODY_WAITS)
+        is_held = isinstance(result, Failed) and result.retry_after
+        return await (self.alone(fill) if is_held else self.fill(fill))
 
     def joinable(self, read: Read, key: bytes) -> Fill | None:
         """The fill under way for the key, unless its fetch began before an invalidation or a reload."""
@@ -73,6 +78,7 @@ class Filler:
         """Fetches outside any flight, for a key whose responses cannot be shared."""
         reason = self._why_uncacheable(_flight_key(fill.read, fill.key))
         fill.alone, fill.expects_stream = True, reason is Uncacheable.STREAM
+        fill.held = self._cache.held(fill.read, self._clock())
         result = await fill.fetch(fill)
         lease = self._shared.unleased(fill.read, fill.key) if isinstance(result, Stored) else None
         self._finish(fill, lease, result)
@@ -96,17 +102,17 @@ class Filler:
         try:
             patience = origin.queue.wait + origin.timeout
             got = await self._shared.obtain(read, fill.key, partial(self._take_shared, fill), patience)
-            if isinstance(got, Found):
-                result = Stored(got.entry, "fleet" if got.waited else "redis")
-            elif not isinstance(got, Lease):
-                result = got
-            else:
+            if type(got) is Lease:
                 lease, now = got, self._clock()
-                entry = self._cache.held(read, now)
+                entry = fill.held = self._cache.held(read, now)
                 if entry and entry is not fill.replaces and now < entry.expires and entry.key == fill.key:
                     result = Stored(entry, "memory")
                 else:
                     result = await fill.fetch(fill)
+            elif type(got) is Found:
+                result = Stored(got.entry, "fleet" if got.waited else "redis")
+            else:
+                result = got
         finally:
             if fill.replaces and fill.response and fill.response.stream:
                 fill.response.stream.close()  # no client is there to take it
@@ -128,36 +134,35 @@ class Filler:
         return now < entry.expires + entry.revalidate_for
 
     def _finish(self, fill: Fill, lease: Lease | None, result: Result) -> None:
-        key, end = hash(_flight_key(fill.read, fill.key)), _lease_end(result)
-        if fill.call and not isinstance(result, Failed):
-            fill.call.note_stored(
-                not (
-                    isinstance(result, NotStored)
-                    and result.lasting
-                    and result.reason is not Uncacheable.STATUS
-                )
-            )
-        if isinstance(end, NotStored):
-            about_another = end.reason is Uncacheable.AUTHORIZATION and not fill.read.profile.needs_public
-            if end.lasting and not about_another:
-                if len(self._uncacheable) >= _MAX_UNCACHEABLE:
-                    self._uncacheable.clear()
-                self._uncacheable[key] = (self._clock() + UNCACHEABLE_FOR, end.reason)
-        elif isinstance(result, Stored):
-            self._uncacheable.pop(key, None)
+        """Notes what the result says about the key and the endpoint, and tells the pods that wait."""
+        end: LeaseEnd
+        if type(result) is Failed:
+            end = LOOK_AGAIN if result.shed else result  # this pod's full queue says nothing about theirs
+        elif type(result) is NotStored:
+            end = result
+            if fill.call:
+                fill.call.note_stored(not result.lasting or result.reason is Uncacheable.STATUS)
+        else:
+            end = LOOK_AGAIN if result.reusable else NotStored(Uncacheable.REVALIDATE)
+            if fill.call:
+                fill.call.note_stored(True)
+            if self._uncacheable:
+                self._uncacheable.pop(hash(_flight_key(fill.read, fill.key)), None)
+        if type(end) is NotStored and end.lasting:
+            self._note_uncacheable(fill, end.reason)
         if lease:
-            lease.finish(end, result.kept if isinstance(result, Stored) else ())
+            lease.finish(end, result.kept if type(result) is Stored else ())
+
+    def _note_uncacheable(self, fill: Fill, reason: Uncacheable) -> None:
+        if reason is Uncacheable.AUTHORIZATION and not fill.read.profile.needs_public:
+            return  # it is about another reader
+        if len(self._uncacheable) >= _MAX_UNCACHEABLE:
+            self._uncacheable.clear()
+        self._uncacheable[hash(_flight_key(fill.read, fill.key))] = (self._clock() + UNCACHEABLE_FOR, reason)
 
     def _why_uncacheable(self, key: bytes) -> Uncacheable | None:
         until, reason = self._uncacheable.get(hash(key), (0, None))
         return reason if reason and self._clock() < until else None
-
-
-def _lease_end(result: Result) -> LeaseEnd:
-    """What pods that waited for the fetch are told. This pod's full queue says nothing about theirs."""
-    if isinstance(result, Stored):
-        return Retry() if result.reusable else NotStored(Uncacheable.REVALIDATE)
-    return Retry() if isinstance(result, Failed) and result.shed else result
 
 
 def _is_about_its_clients(result: Result) -> bool:

@@ -1,12 +1,12 @@
 """Passes a request to the origin without the cache."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 
 from proxy.clock import Clock
 from proxy.local.budget import Budget
 from proxy.model import Body, Request
 from proxy.origin.client import PAST_CLIENT, WITH_CLIENT, Wait
-from proxy.origin.exchange import Exchange, OriginError, UploadError
+from proxy.origin.exchange import OriginError, UploadError
 from proxy.origin.limiter import Shed
 from proxy.outcomes import Bypass
 from proxy.rules.problems import bad_request
@@ -14,7 +14,7 @@ from proxy.rules.reads import Read
 from proxy.rules.routes import Route
 from proxy.rules.writes import SAFE_METHODS
 from proxy.service.replies import Reply, as_failed, cache_status, failure
-from proxy.service.upstream import OriginResponse, Upstream
+from proxy.service.upstream import OriginResponse, Upstream, WantsBody
 
 MAX_READ_BODY = 1 << 20
 _TOO_LARGE = bad_request("body too large", f"On a route, a GET's body may have {MAX_READ_BODY} bytes.", 413)
@@ -67,7 +67,7 @@ class Forwarder:
         route: Route,
         request: Request,
         limited: bool,
-        wants_body: Callable[[Exchange], bool] | None = None,
+        wants_body: WantsBody | None = None,
         *,
         is_read: bool = False,
         is_write: bool = False,
@@ -82,7 +82,7 @@ class Forwarder:
         self,
         route: Route,
         request: Request,
-        wants_body: Callable[[Exchange], bool] | None,
+        wants_body: WantsBody | None,
         wait: Wait,
         is_write: bool,
     ) -> OriginResponse:
@@ -91,9 +91,10 @@ class Forwarder:
             if not isinstance(request.body, bytes):
                 request.body = received = _Received(upstream.budget, request.body)
             if received is None or await received.take():
-                call = upstream.call(route, request.target, request, is_fill=False)
+                call = upstream.call(route, request.target, request, False)
                 call.wait_for(request.client)
-                await call.enter()
+                if not call.try_enter():
+                    await call.wait()
             elif request.method in SAFE_METHODS:  # a POST goes on, as `read_methods` must not make it fail
                 raise UploadError(_TOO_LARGE)
             return await upstream.ask(route, request, call, wants_body, 0, wait, is_write)

@@ -20,7 +20,7 @@ from proxy.rules.keys import Profile
 from proxy.rules.presented import Presented, earliest_expiry
 from proxy.rules.reads import classify_target
 from proxy.service.current import Current
-from proxy.service.upstream import Upstream
+from proxy.service.upstream import Upstream, always
 from proxy.tasks import Allowance
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ class Identifier:
         self._first_checks += is_first
         try:
             await call.enter()
-            response = await self._upstream.ask(route, request, call, lambda _: True)
+            response = await self._upstream.ask(route, request, call, always)
         except (OriginError, Shed):
             response = None
         finally:

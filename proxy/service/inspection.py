@@ -9,8 +9,7 @@ from proxy.model import Entry, Request
 from proxy.outcomes import EndedBy
 from proxy.rules import labels, tags
 from proxy.rules.credentials import masked
-from proxy.rules.entries import varies_on
-from proxy.rules.fields import Headers, parse_head
+from proxy.rules.fields import Headers, parse_head, varies_on
 from proxy.rules.keys import base_key, target_of
 from proxy.rules.names import shown
 from proxy.rules.plan import Batch, Forward, Identify, Plan, Refuse, Shadow, Write

@@ -1,11 +1,12 @@
 """The path of a read that the cache may answer: memory, the gate, and then a fill."""
 
-from functools import partial
+from collections.abc import Awaitable
+from functools import cache, partial
 
 from proxy.clock import Clock
 from proxy.fleet.base import ChangeLog
 from proxy.model import Entry, Outcome
-from proxy.outcomes import Failed, NotStored, Uncacheable
+from proxy.outcomes import Failed, Miss, NotStored, Uncacheable
 from proxy.rules.keys import Profile
 from proxy.rules.reads import Read
 from proxy.rules.routes import Route
@@ -39,17 +40,23 @@ class Reader:
         self._causes = causes
         self._repeatable: dict[Route, dict[Outcome, int]] = {}
 
-    async def answer(self, read: Read, fetch: Fetch, *, background: bool = False) -> Reply:
-        if self.needs_the_log(read.route, self._clock()):
-            await self._changes.catch_up()
-        now = self._clock()
+    def answer(self, read: Read, fetch: Fetch, background: bool = False) -> Awaitable[Reply]:
+        if self.needs_the_log(read.route, now := self._clock()):
+            return self._answer_when_current(read, fetch, background)
+        return self._look_up(read, fetch, background, now)
+
+    async def _answer_when_current(self, read: Read, fetch: Fetch, background: bool) -> Reply:
+        await self._changes.catch_up()
+        return await self._look_up(read, fetch, background, self._clock())
+
+    def _look_up(self, read: Read, fetch: Fetch, background: bool, now: float) -> Awaitable[Reply]:
         found = self._cache.lookup(read, now)
-        if isinstance(found, Entry):
-            return self._hit(read, found, now, fetch, "memory_hit", b"memory")
+        if type(found) is not Missed:
+            return _ready(self._hit(read, found, now, fetch, "memory_hit", b"memory"))
         if self._gating.lacks(read):
             fill = partial(self._fill, read, found, fetch, background)
-            return await self._gating.verify(read, fill, partial(self._filler.joinable, read, found.key))
-        return await self._fill(read, found, fetch, background)
+            return self._gating.verify(read, fill, partial(self._filler.joinable, read, found.key))
+        return self._fill(read, found, fetch, background)
 
     def at_once(self, read: Read, now: float, fetch: Fetch) -> Reply | None:
         """The reply, if it needs no waiting. Without one, nothing has been counted."""
@@ -110,16 +117,19 @@ class Reader:
 
     async def _fill(self, read: Read, missed: Missed, fetch: Fetch, background: bool) -> Reply:
         """Joins fills until one ends in something that this read may have, and at last fetches alone."""
-        arrival, why = (self._clock(), self._index.position), f"fwd={missed.reason}"
+        arrived, position, why = self._clock(), self._index.position, missed.reason
         for _ in range(_MAX_FILLS):
-            result, fill = await self._filler.fill(Fill(read, missed.key, fetch, background))
-            may_have = (fill.read is read and fill.response) or self._suits(read, fill, result, *arrival)
+            result = await self._filler.fill(fill := Fill(read, missed.key, fetch, background))
+            fill = fill.leader or fill
+            may_have = (fill.read is read and fill.response) or self._suits(
+                read, fill, result, arrived, position
+            )
             if may_have and (reply := self._reply(read, fill, result, why)):
                 return self._explained(reply, read, missed, result)
-            if not isinstance(result, Stored) or not result.reusable:
+            if type(result) is not Stored or not result.reusable:
                 break
             found = self._cache.lookup(read, now := self._clock())
-            if isinstance(found, Entry):
+            if type(found) is not Missed:
                 return self._hit(read, found, now, fetch, "memory_hit", b"memory")
             missed = found
         fill = Fill(read, missed.key, fetch, background)
@@ -129,7 +139,7 @@ class Reader:
 
     def _explained(self, reply: Reply, read: Read, missed: Missed, result: Result) -> Reply:
         if reply.outcome in ("miss", "error") and not reply.is_own:
-            response = result.entry if isinstance(result, Stored) else reply.response
+            response = result.entry if type(result) is Stored else reply.response
             reply.reason = self._causes.of_fetch(read, missed, result, response)
         return reply
 
@@ -151,20 +161,20 @@ class Reader:
             is_valid or (began_later and not read.route.strict)
         ) and arrived < entry.expires + entry.revalidate_for
 
-    def _reply(self, read: Read, fill: Fill, result: Result, why: str) -> Reply | None:
+    def _reply(self, read: Read, fill: Fill, result: Result, why: Miss) -> Reply | None:
         """None if the read has to fetch for itself after all."""
         now, mine = self._clock(), fill.read is read
-        if isinstance(result, Failed):
-            return self._after_failure(read, fill, result, why, now)
-        if isinstance(result, NotStored):
-            return fill.response.pass_on(read, "miss", why, result.reason) if fill.response else None
+        if type(result) is Failed:
+            return self._after_failure(read, fill, result, f"fwd={why}", now)
+        if type(result) is NotStored:
+            return fill.response.pass_on(read, "miss", f"fwd={why}", result.reason) if fill.response else None
         entry = result.entry
         if mine and result.source == "origin":
             status = 304 if fill.revalidated else entry.status if read.profile.conditional else 0
-            how = why + (f"; fwd-status={status}" if status else "") + ("; stored" if result.kept else "")
-            detail = b"origin" if result.kept else Uncacheable.SUPERSEDED.encode()
-            reply = self._serve(read, entry, "miss", now, how.encode(), detail)
-            reply.lines += fill.own_lines
+            how, detail = _fetched(why, status, bool(result.kept))
+            reply = self._serve(read, entry, "miss", now, how, detail)
+            if fill.own_lines:
+                reply.lines += fill.own_lines
             if read.mark and read.route.is_shared:
                 self._auditor.sharing.note(read)
             return reply
@@ -174,7 +184,7 @@ class Reader:
             return self._hit(read, entry, now, fill.fetch, outcome, result.source.encode())
         entry.uses += not mine
         return self._serve(
-            read, entry, "coalesced", now, f"{why}; collapsed".encode(), result.source.encode()
+            read, entry, "coalesced", now, f"fwd={why}; collapsed".encode(), result.source.encode()
         )
 
     def _after_failure(self, read: Read, fill: Fill, failed: Failed, why: str, now: float) -> Reply | None:
@@ -196,3 +206,14 @@ class Reader:
         ):
             return None  # the error may have been about another user's credentials
         return failure(read.route, failed, now, fallback=not read.batch)
+
+
+async def _ready(reply: Reply) -> Reply:
+    return reply
+
+
+@cache
+def _fetched(why: Miss, status: int, is_kept: bool) -> tuple[bytes, bytes]:
+    """What Cache-Status says of a read that went to the origin itself."""
+    how = f"fwd={why}" + (f"; fwd-status={status}" if status else "") + ("; stored" if is_kept else "")
+    return how.encode(), b"origin" if is_kept else Uncacheable.SUPERSEDED.encode()

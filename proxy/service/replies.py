@@ -14,7 +14,7 @@ from proxy.origin.limiter import Shed
 from proxy.outcomes import Failed, Reason, Uncacheable, Uncached
 from proxy.rules.conditionals import tailor
 from proxy.rules.documents import Verdict
-from proxy.rules.fields import format_date
+from proxy.rules.fields import date_line
 from proxy.rules.memo import Memo
 from proxy.rules.problems import problem
 from proxy.rules.reads import Read
@@ -79,7 +79,7 @@ def cache_status(how: str, detail: str = "") -> bytes:
 
 
 def own(route: Route, outcome: Outcome, response: Response, now: float) -> Reply:
-    return Reply(route, outcome, response, b"Date: %b\r\n" % format_date(int(now)), is_own=True)
+    return Reply(route, outcome, response, date_line(int(now)), is_own=True)
 
 
 def as_failed(error: OriginError | Shed) -> Failed:

@@ -17,7 +17,7 @@ from proxy.service.fetch import Fetcher, Fill
 from proxy.service.forward import Forwarder
 from proxy.service.gating import Gating
 from proxy.service.replies import Reply, as_failed, cache_status, failure
-from proxy.service.upstream import OriginResponse
+from proxy.service.upstream import OriginResponse, always
 
 _WRONG = ("differs", "wrong_rejection")
 _LOG_EVERY = 10.0
@@ -47,7 +47,7 @@ class ShadowMode:
         now, began = self._clock(), cache.index.position
         entry = cache.held(read, now) if isinstance(plan.would, Lookup) else None
         try:
-            response = await self._forwarder.send(route, request, False, lambda _: True, is_read=True)
+            response = await self._forwarder.send(route, request, False, always, is_read=True)
         except (OriginError, Shed) as error:
             return failure(route, as_failed(error), self._clock(), fallback=False)
 

@@ -42,39 +42,41 @@ _FIRST_READ = Split(Miss.URI)
 class SplitWatch:
     """Remembers the last fetch of each URL, of each path, and of each answer on a path."""
 
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self, cache: Cache, may_look: Callable[[Read, Reason], bool]) -> None:
+        """`may_look` allows the costly part."""
+        self._cache, self._may_look = cache, may_look
         self._last: dict[int, _Fetched] = {}
         self._bytes = 0
 
-    def see(self, read: Read, entry: Entry, now: float, may_look: Callable[[], bool]) -> Split:
-        """`entry` was fetched for a key that had none. `may_look` allows the costly part."""
+    def see(self, read: Read, entry: Entry, now: float) -> Split:
+        """`entry` was fetched for a key that had none."""
         target, profile = target_of(read.key), read.profile
         target, keyed = target.replace(read.mark, b"") if read.mark else target, profile.keyed
         this = _Fetched(entry.key, target, keyed, hash((read.mark, profile.partition)), entry.expires)
         self._bytes += _OVERHEAD + 2 * len(entry.key) + profile.keyed_size
         if self._bytes > _MAX_BYTES:
             self._last, self._bytes = {}, 0
-        same_url, same_answer, same_path = self._swap(hash(target), this, now), None, None
+        slots, known = [hash(target)], self._last
         if entry.status == 200 and read.method == b"GET" and not read.batch:
             path = hash((target.partition(b"?")[0], read.id))
-            same_answer = self._swap(path ^ xxh3_64_intdigest(entry.body), this, now)
-            same_path = self._swap(path, this, now)
+            slots += (path ^ xxh3_64_intdigest(entry.body), path)
+        earlier: list[_Fetched | None] = [None, None, None]
+        for place, slot in enumerate(slots):
+            if slot in known and now < known[slot].expires:
+                earlier[place] = known[slot]
+            known[slot] = this
+        same_url, same_answer, same_path = earlier
         last = same_url or same_answer or same_path
         if last is None:
             return _FIRST_READ
         split = Split(_reason(last, this) if same_url else Uncached.QUERY_SPLIT if same_answer else Miss.URI)
-        if split.reason is not Uncached.EVICTED and may_look():
+        if split.reason is not Uncached.EVICTED and self._may_look(read, Miss.URI):
             split.culprits = culprits.between(last.target, last.keyed, target, keyed)
             split.culprits.update([culprits.USER] * (last.user != this.user))
             split.same_answer = last is same_answer or self._is_same(read, last, entry)
             if split.same_answer and not same_url:
                 split.reason = Uncached.QUERY_SPLIT
         return split
-
-    def _swap(self, slot: int, this: _Fetched, now: float) -> _Fetched | None:
-        last, self._last[slot] = self._last.get(slot), this
-        return last if last and now < last.expires else None
 
     def _is_same(self, read: Read, last: _Fetched, entry: Entry) -> bool | None:
         earlier, route = self._cache.memory.get(last.key), read.route

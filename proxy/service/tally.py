@@ -38,13 +38,13 @@ class Tally:
     """The counts behind `seawall status`, in bounded memory."""
 
     def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
+        self._metrics, self._uncached = metrics, metrics.counts("uncached_total")
         self.routes: dict[str, RouteTally] = defaultdict(RouteTally)
         self.culprits: dict[tuple[str, Reason, Culprit], Evidence] = {}
 
     def count(self, route: str, reason: Reason) -> None:
         """Counts a read that needed the origin."""
-        self._metrics.count("uncached_total", route, reason)
+        self._uncached[route, reason] += 1
         self.routes[route].reasons[reason] += 1
 
     def evidence(self, route: str, reason: Reason, found: Iterable[Culprit]) -> dict[Culprit, Evidence]:

@@ -17,7 +17,7 @@ from proxy.outcomes import Uncacheable
 from proxy.rules.conditionals import is_unchanged, not_modified, tailor
 from proxy.rules.documents import Verdict, refuses_query, verdict
 from proxy.rules.entries import WholeResponse
-from proxy.rules.fields import Headers, format_date, format_head, has_body, is_coded
+from proxy.rules.fields import Headers, date_line, has_body, is_coded, status_line
 from proxy.rules.reads import Read
 from proxy.rules.routes import Route
 from proxy.service.current import Current
@@ -30,6 +30,13 @@ _PLACE_AFTER_HEAD = 1.0
 _LARGE = 256 * 1024
 # Besides those of 4xx: a method or a version that the origin does not know.
 _CLIENTS_MISTAKES = (501, 505)
+
+WantsBody = Callable[[Exchange, float], bool]
+"""Tells from a response's head, and the time, whether its body is to be read whole."""
+
+
+def always(head: Exchange, now: float) -> bool:
+    return True
 
 
 class OriginResponse(WholeResponse):
@@ -44,11 +51,11 @@ class OriginResponse(WholeResponse):
 
     def reply(self, route: Route, outcome: Outcome, lines: bytes, *, bodiless: bool = False) -> Reply:
         """The response as the origin sent it."""
-        head = format_head(self.status, self.fields, self.reason)
+        head = status_line(self.status, self.reason) + self.fields.lines()
         if b"content-length" not in self.headers and not (self.stream or bodiless) and has_body(self.status):
             head += b"Content-Length: %d\r\n" % len(self.body)
         if b"date" not in self.headers:
-            head += b"Date: %b\r\n" % format_date(int(self.ended))  # RFC 9110 section 6.6.1
+            head += date_line(int(self.ended))  # RFC 9110 section 6.6.1
         return Reply(route, outcome, Response(self.status, head, self.body), lines, self.verdict, self.stream)
 
     def pass_on(self, read: Read, outcome: Outcome, how: str, reason: Uncacheable) -> Reply | None:
@@ -83,7 +90,7 @@ class Upstream:
         """Is told the target and headers of each request that gets 401, before anyone else learns of that."""
 
     def call(
-        self, route: Route, target: bytes, asker: Request, *, is_fill: bool = True, background: bool = False
+        self, route: Route, target: bytes, asker: Request, is_fill: bool = True, background: bool = False
     ) -> Call:
         """`asker` is the request on whose behalf `target` is asked for."""
         return Call(self.guard, route, target, asker, is_fill, background)
@@ -93,7 +100,7 @@ class Upstream:
         route: Route,
         request: Request,
         call: Call | None,
-        wants_body: Callable[[Exchange], bool] | None = None,
+        wants_body: WantsBody | None = None,
         most: int = 0,
         wait: Wait = TIMEOUT,
         is_write: bool = False,
@@ -101,22 +108,28 @@ class Upstream:
         """Releases `call`, which has been entered. `most` lifts `max_entry`. Raises OriginError or Shed."""
         began, exchange = self._clock(), None
         try:
-            exchange = await self.client.send(route.name, request, wait, is_write=is_write)
+            exchange = await self.client.send(route.name, request, wait, is_write)
             status, headers = exchange.status, exchange.headers
             if status == 401 and self.on_unauthorized:
                 await self.on_unauthorized(request.target, request.fields)
             result = None if request.method == b"HEAD" else route.settings.result
-            is_judged_by_body = result is not None and call is not None and status == 200
-            most = max(most, self._current.settings.memory.max_entry)
-            if exchange.is_complete and not exchange.is_stream:
-                body = exchange.take_whole(most)
-                unread_because = Uncacheable.TOO_LARGE if body is None else None
-            elif exchange.is_complete or is_judged_by_body or (wants_body and wants_body(exchange)):
+            if most < (max_entry := self._current.settings.memory.max_entry):
+                most = max_entry
+            body = unread_because = None
+            is_complete = exchange.is_complete
+            if is_complete and not exchange.is_stream:
+                if (body := exchange.take_whole(most)) is None:
+                    unread_because = Uncacheable.TOO_LARGE
+            elif (
+                is_complete
+                or (result and call and status == 200)
+                or (wants_body and wants_body(exchange, self._clock()))
+            ):
                 body, unread_because = await self._read(
                     exchange, began if wait is TIMEOUT else self._clock(), most
                 )
             else:
-                body, unread_because = None, Uncacheable.UNREAD
+                unread_because = Uncacheable.UNREAD
             if call:
                 call.stop_clock()
             if body and (result or wants_body) and _is_large(headers, body):
@@ -124,28 +137,26 @@ class Upstream:
             else:
                 outcome = verdict(result, status, headers, body if result else None)
             if call:
-                is_mistake = outcome == "error" and status == 200 and refuses_query(headers, body or b"")
-                call.judge(NOTHING if is_mistake else _result(status, outcome, call.is_fill))
+                call.judge(OK if outcome == "ok" else _result(outcome, exchange, body, call.is_fill))
                 if status in (429, 503) and b"retry-after" in headers:
                     call.hold(status, headers[b"retry-after"])
-                exchange.on_end, call = call.release, None
-            stream, exchange = exchange, None
-            if body is None:
-                stream.release_by(0 if stream.is_stream else _PLACE_AFTER_HEAD)
-            else:
-                stream.close()
-            return OriginResponse(
+            stream = exchange if body is None else None
+            response = OriginResponse(
                 status,
-                stream.reason,
-                stream.fields,
+                exchange.reason,
+                exchange.fields,
                 headers,
                 body or b"",
                 began,
                 self._clock(),
                 outcome,
-                stream if body is None else None,
+                stream,
                 unread_because,
             )
+            if stream:  # both now end with the body
+                stream.on_end, call, exchange = call.release if call else None, None, None
+                stream.release_by(0 if stream.is_stream else _PLACE_AFTER_HEAD)
+            return response
         except OriginError as error:
             if error.kind == NO_DESCRIPTORS:
                 raise Shed(error.kind) from None
@@ -217,8 +228,11 @@ def _is_large(headers: Headers, body: bytes) -> bool:
     return (int.from_bytes(body[-4:], "little") if body.startswith(b"\x1f\x8b") else 50 * len(body)) > _LARGE
 
 
-def _result(status: int, outcome: Verdict, is_fill: bool) -> Result:
+def _result(outcome: Verdict, exchange: Exchange, body: bytes | None, is_fill: bool) -> Result:
     """A `result` code in answer to a forwarded read may be about that one user."""
-    if outcome == "error":
-        return FAILED if status not in _CLIENTS_MISTAKES and (status >= 500 or is_fill) else NOTHING
-    return OK if status < 400 or outcome == "not_found" else NOTHING
+    status = exchange.status
+    if outcome != "error":
+        return OK if status < 400 or outcome == "not_found" else NOTHING
+    if status in _CLIENTS_MISTAKES or (status == 200 and refuses_query(exchange.headers, body or b"")):
+        return NOTHING
+    return FAILED if status >= 500 or is_fill else NOTHING

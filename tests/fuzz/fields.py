@@ -85,7 +85,9 @@ def _check_bounds(read, headers, life):
 
 
 def _check_entry(read, response, life):
-    entry = entries.make_entry(read, response, "ok", life, tags.of_response(response.headers))
+    entry = entries.make_entry(
+        read, response, response.document(), "ok", life, tags.of_response(response.headers)
+    )
     assert entry.refresh_at <= entry.expires <= NOW + life.remaining
     stored = Headers(parse_head(entry.head))
     assert stored.pop(b"content-length", None) == (None if response.status == 204 else b"4")

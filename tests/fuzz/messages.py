@@ -6,6 +6,7 @@ from proxy.rules.entries import WholeResponse
 from proxy.rules.fields import Headers
 from proxy.rules.reads import classify
 from proxy.rules.routes import Router
+from proxy.rules.sections import Section
 
 NOW = 1_800_000_000.0
 DATE = b"Fri, 15 Jan 2027 08:00:00 GMT"
@@ -38,4 +39,4 @@ def read_of(target, fields=(), method=b"GET"):
 
 
 def fetched(fields, status=200, body=b"body"):
-    return WholeResponse(status, None, fields, Headers(fields), body, NOW, NOW)
+    return WholeResponse(status, None, Section.of(fields), Headers(fields), body, NOW, NOW)

@@ -40,7 +40,7 @@ def check(data):
     asking = [field for field in fields if field[0].lower() in _ASKING]
     read = read_of(b"/ttl", asking)
     response = fetched([field for field in fields if field not in asking], body=body)
-    entry = make_entry(read, response, "ok", Lifetime(0, 60, 0, 0, True), [])
+    entry = make_entry(read, response, response.body, "ok", Lifetime(0, 60, 0, 0, True), [])
     answer = tailor(entry, read.request, read.profile)
     unstored = tailor(Response(200, entry.head, body), read.request, read.profile)
     assert (answer.status, answer.head, answer.body) == (unstored.status, unstored.head, unstored.body)

@@ -13,7 +13,7 @@ from proxy.service.replies import from_entry
 from tests.fuzz.messages import NOW, fetched, read_of
 
 _READS = [read_of(b"/ttl", fields) for fields in ([], [(b"If-None-Match", b"*")], [(b"Range", b"bytes=1-2")])]
-_ENTRY = make_entry(_READS[0], fetched([(b"ETag", b'"a"')]), "ok", Lifetime(0, 60, 5, 5, True), [2])
+_ENTRY = make_entry(_READS[0], fetched([(b"ETag", b'"a"')]), b"", "ok", Lifetime(0, 60, 5, 5, True), [2])
 _ENTRY.expires = _ENTRY.refresh_at = NOW + 60  # without the random jitter
 _CHANGES = [
     Change(NOW, labels=_ENTRY.labels, lag=1.0, ids=(("product", b"7"),), unsure=("product",)),

@@ -34,7 +34,9 @@ def check(data):
             if (taken := lane.take(piece)) is not None:
                 break
         if isinstance(taken, Whole):
-            assert (taken.status, taken.reason, tuple(taken.fields), taken.body) == _as_aiohttp_reads(sent)
+            assert (taken.status, taken.reason, tuple(taken.fields.pairs), taken.body) == _as_aiohttp_reads(
+                sent
+            )
         else:
             assert b"".join(taken or lane.give_up()) == sent
         assert lane.take(SIZED) == ResponseLane().take(SIZED) != [SIZED]  # nothing is left over for the next

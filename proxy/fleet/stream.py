@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 from proxy.clock import Clock
@@ -25,6 +26,7 @@ _TICK = 0.025
 _TICKS_FOR_A_READ = 3  # a busy loop takes a turn each to send a read, receive its reply and apply that
 _FLEET_READS_PER_SECOND = 10_000
 _SHORTEST_GAP, _LONGEST_GAP = 0.001, 0.07  # with the ticks for a read, within the index's MAX_LAG
+_GAP_AFTER_A_SYNC = 0.005  # a pod that keeps writing reads the log anyway, and need not get each record twice
 _Apply = Callable[[Change, int], None]
 
 
@@ -54,7 +56,7 @@ class ChangeStream:
         """Does nothing, but fails where following the log would."""
         self.epoch = self.sequence = 0
         self.pods = 1
-        self._last_record = b""
+        self._last_record, self._synced_at = b"", -inf
 
     async def report(
         self, pod: str, switch: Change, timeout: float | None, *, detect_lost: bool
@@ -106,6 +108,7 @@ class ChangeStream:
             if len(records) < _PAGE:
                 if self.sequence < last:  # a Cluster may redirect one of the two commands and not the other
                     raise Unavailable("the change log moved during a write")
+                self._synced_at = self._loop.time()
                 return
 
     async def follow(self) -> None:
@@ -121,6 +124,8 @@ class ChangeStream:
             self._take(records := streams[0][1] if streams else [], began)
             if len(records) < _PAGE:
                 await asyncio.sleep(next_read - self._loop.time())
+                while (left := self._synced_at + _GAP_AFTER_A_SYNC - self._loop.time()) > 0:
+                    await asyncio.sleep(left)
 
     def read_after(self, sequence: int) -> Command:
         place = ("STREAMS", self._keys[0], f"{self.epoch}-{sequence}")

@@ -1,7 +1,6 @@
 """The ids that a pod knows to exist."""
 
 from collections import OrderedDict
-from contextlib import suppress
 
 from proxy.gate.check_budget import NEAR_HIGHEST
 from proxy.gate.filter import Filter
@@ -44,11 +43,13 @@ class KnownIds:
             return
         highest = filter.highest
         # The id may be no number if it comes from a pod with another id rule.
-        with suppress(ValueError):
+        try:
             if filter.count <= filter.capacity or id not in self.learned:
                 filter.add(id)
             if highest is not None:  # a number far above it is more likely a wrong guess than the newest id
                 filter.highest = int(id) if 0 < int(id) - highest <= NEAR_HIGHEST else highest
+        except ValueError:
+            pass
 
     def mark_missed(self, at: float) -> None:
         self.missed_until = max(self.missed_until, at)

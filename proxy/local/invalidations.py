@@ -102,9 +102,8 @@ class InvalidationIndex:
         stamp = entry.stamp
         if stamp == self.settled:
             return True
-        for mark in filter(None, map(self._marks.get, entry.labels)):
-            if mark.position > stamp:
-                return False
+        if not self._marks.keys().isdisjoint(entry.labels) and self._is_marked(entry.labels, stamp):
+            return False
         if stamp < self._last_broad and not self._survives_broad_changes(entry, now, strict):
             return False
         entry.stamp = self.position
@@ -137,6 +136,9 @@ class InvalidationIndex:
         """Whether `last_change` is later than the position. That mostly takes just a look at `_marks`."""
         if position < self._last_broad:
             return self.last_change(labels) > position
+        return self._is_marked(labels, position)
+
+    def _is_marked(self, labels: Iterable[int], position: int) -> bool:
         for mark in filter(None, map(self._marks.get, labels)):  # noqa: SIM110 (a generator is slower)
             if mark.position > position:
                 return True

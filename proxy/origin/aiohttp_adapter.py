@@ -70,7 +70,7 @@ class OriginConnection(asyncio.BufferedProtocol):
         self.next_response: Callable[[], Awaitable[tuple[Message, Payload]]] = self.protocol.read
         """For a response that `send` has left to aiohttp."""
         self._taken: asyncio.Future[Whole | None] | None = None
-        self.is_reading_body = self.has_sent = self._is_head = False
+        self.is_reading_body = self.has_sent = self._is_head = self._is_spoiled = False
         self._receiving = _START  # a busy origin may refuse as soon as it accepts
         self._patience: asyncio.TimerHandle | None = None  # while the lane waits for the rest of a response
         self._timer: asyncio.TimerHandle | None = None
@@ -135,15 +135,16 @@ class OriginConnection(asyncio.BufferedProtocol):
             callback()
 
     def fail(self, error: Exception) -> None:
+        self._is_spoiled = True
         self.protocol.set_exception(error)
         self._hand_over(None)
 
     def forbid_reuse(self) -> None:
-        self.protocol.force_close()
+        self._is_spoiled = True
 
     def release(self) -> None:
         """Keeps it for another exchange, unless the origin has spoken against that."""
-        if self.protocol.should_close:
+        if self._is_spoiled or (self._receiving is _MORE and self.protocol.should_close):
             self.close(gently=not self.protocol.upgraded)
         else:
             self._receiving, self.is_reading_body, self._idle[self] = _NOTHING, False, None

@@ -79,7 +79,7 @@ class Guard:
 
 
 class Call(Ticket):
-    """One guarded call: `enter`, then `stop_clock` and `judge` at its answer, and always `release`."""
+    """One guarded call: `try_enter`, then `stop_clock` and `judge` at its answer, and always `release`."""
 
     endpoint: NamedEndpoint
 
@@ -122,13 +122,8 @@ class Call(Ticket):
         """A client now waits for this background work."""
         self._guard.limiter.promote(self, monotonic())
 
-    async def enter(self) -> None:
-        """Raises Shed when the call may not be made."""
-        if not self.try_enter():
-            await self.wait()
-
     def try_enter(self) -> bool:
-        """The part of `enter` that needs no waiting. After False, the caller has to `wait`."""
+        """After False, the caller has to `wait`. Both raise Shed when the call may not be made."""
         guard = self._guard
         self._check()
         may_start = guard.limiter.arrive(self, guard.now())

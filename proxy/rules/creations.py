@@ -4,13 +4,13 @@ A wrong id costs one fetch and a missing one a false 404, so anything that looks
 """
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice, product
 
+from msgspec import Struct
+
 from proxy.rules import labels
-from proxy.rules.documents import WriteReply, named_scalars, scalars_at, verdict
+from proxy.rules.documents import WriteReply, as_text, named_scalars, scalars_at, verdict
 from proxy.rules.fields import Headers
 from proxy.rules.routes import Route, Router
 
@@ -30,8 +30,7 @@ def _is_id_field(field: str) -> bool:
     return bool(_ID_FIELD.search(field)) and not _SECRET.search(field)
 
 
-@dataclass
-class Creation:
+class Creation(Struct, gc=False):
     """What one write did to the ids of one route."""
 
     declared: list[bytes]
@@ -44,8 +43,7 @@ class Creation:
     """It may have, which is reason enough to drop the route's cached 404s."""
 
 
-@dataclass
-class Creator:
+class Creator(Struct):
     """A write that may create items of a route: one at or below its collection, or in its `created_by`."""
 
     route: Route
@@ -65,12 +63,12 @@ class Creator:
         """`located` are the route's ids in the reply's `Location` and `Content-Location`."""
         own, status = self.route.settings, reply.status
         assert own.id
-        declared = self._valid([text for path in self.id_fields for text in scalars_at(reply.document, path)])
+        declared = [id for path in self.id_fields for id in self._valid(scalars_at(reply.document, path))]
         if self.method == b"DELETE":
             return Creation(declared, set(), unsure=False, ends_404s=False)
-        values = list(islice(named_scalars(reply.document), MAX_SEARCHED_VALUES + 1))
-        id_paths = set(filter(self._may_hold_id, {path for path, _ in values}))
-        guessed = set(self._valid([text for path, text in values if path in id_paths]))
+        values = named_scalars(reply.document, MAX_SEARCHED_VALUES + 1)
+        id_paths = {path for path in dict(values) if self._may_hold_id(path)}
+        guessed = set(self._valid([as_text(value) for path, value in values if path in id_paths]))
         if len(self.route.id_parameters) > 1:
             guessed = {id for id in guessed if b"/" in id} | set(self._valid(self._combinations(values)))
         searched_all = not reply.is_unread and len(values) <= MAX_SEARCHED_VALUES
@@ -89,12 +87,12 @@ class Creator:
         may_create = is_post and not (declared or names_another)
         return Creation(declared, guessed | self.path_ids, unsure, unsure or may_rename or may_create)
 
-    def _combinations(self, values: list[tuple[str, bytes]]) -> list[bytes]:
+    def _combinations(self, values: list[tuple[str, str | int]]) -> list[bytes]:
         """Ids of several parts. Each part is the path's, or lies at or under a field of its name."""
         options = [
             {*(part for id in self.path_ids for part in id.split(b"/")[place : place + 1])}.union(
-                text
-                for path, text in values
+                as_text(value)
+                for path, value in values
                 if name in path.split(".") and (path.endswith(name) or self._may_hold_id(path))
                 if not _SECRET.search(path)
             )
@@ -113,11 +111,12 @@ class Creator:
 
     def _valid(self, texts: list[bytes]) -> list[bytes]:
         assert self.route.canonical_id
-        return [id for id in map(self.route.canonical_id, texts) if id is not None]
+        return [id for text in texts if (id := self.route.canonical_id(text)) is not None]
 
 
-def creators(router: Router, method: bytes, readings: list[list[bytes]], query: bytes) -> Iterator[Creator]:
+def creators(router: Router, method: bytes, readings: list[list[bytes]], query: bytes) -> list[Creator]:
     """`readings` are the segments of the write's path, in each way that an origin may read it."""
+    found = []
     for route in router.creatable(readings):
         id_fields = [field for pattern, field in route.created_by if any(map(pattern.matches, readings))]
         # A route that borrows a gate has no collection of its own.
@@ -129,7 +128,10 @@ def creators(router: Router, method: bytes, readings: list[list[bytes]], query: 
             posts_to_collection = method == b"POST" and bool(inside) and not (action or path_ids)
             # An item's own name says nothing about what the reply holds.
             action = action.partition(b"/")[2] if len(path_ids) == 1 and method != b"POST" else action
-            yield Creator(route, method, id_fields, path_ids, action.decode("latin-1"), posts_to_collection)
+            found.append(
+                Creator(route, method, id_fields, path_ids, action.decode("latin-1"), posts_to_collection)
+            )
+    return found
 
 
 def _is_in_collection(segments: list[bytes], route: Route) -> bool:

@@ -3,7 +3,6 @@
 import re
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Iterator
 from typing import Any, Literal
 
 import brotli
@@ -83,16 +82,21 @@ class WriteReply(Struct):
         return self.status is not None and self.body is None
 
 
-def named_scalars(parsed: Any) -> Iterator[tuple[str, bytes]]:
-    """Each scalar as text, with the dotted path of its field. Outer ones come first."""
+def named_scalars(parsed: Any, most: int) -> list[tuple[str, str | int]]:
+    """The first texts and integers, each with the dotted path of its field. Outer ones come first."""
+    found: list[tuple[str, str | int]] = []
     queue = [("", parsed)]
     for name, value in queue:
-        if isinstance(value, dict):
+        kind = type(value)
+        if kind is str or kind is int:
+            found.append((name, value))
+            if len(found) == most:
+                break
+        elif kind is dict:
             queue += [(f"{name[-_LONGEST_PATH:]}.{key}", item) for key, item in value.items()]
-        elif isinstance(value, list):
+        elif kind is list:
             queue += [(name, item) for item in value]
-        elif isinstance(value, str | int) and not isinstance(value, bool):
-            yield name, _text(value)
+    return found
 
 
 def values_at(document: bytes | None, path: str) -> list[bytes]:
@@ -101,7 +105,7 @@ def values_at(document: bytes | None, path: str) -> list[bytes]:
 
 def scalars_at(parsed: Any, path: str) -> list[bytes]:
     """The scalars at a dotted path, as text. Arrays on the way are followed."""
-    return [_text(value) for value in _at(parsed, path) if isinstance(value, str | int)]
+    return [as_text(value) for value in _at(parsed, path) if isinstance(value, str | int)]
 
 
 def _at(parsed: Any, path: str) -> list[Any]:
@@ -115,7 +119,7 @@ def _spread(values: list[Any]) -> list[Any]:
     return [item for value in values for item in (value if isinstance(value, list) else [value])]
 
 
-def _text(value: str | int) -> bytes:
+def as_text(value: str | int) -> bytes:
     return value.encode() if isinstance(value, str) else msgspec.json.encode(value)
 
 
@@ -155,5 +159,5 @@ def _result_code(parsed: Any, field: str) -> object:
         return []
     values = [value for value in _at(parsed, field) if value is not None]
     if len(values) == 1 and isinstance(values[0], str | int):
-        return _text(values[0]).decode()
+        return as_text(values[0]).decode()
     return values or None

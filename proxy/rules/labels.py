@@ -34,7 +34,9 @@ def of_route(name: str) -> int:
 
 def absences(route: Route, id: bytes) -> list[int]:
     """Carried by the cached 404s of an id, in any case, on every route that shares its gate."""
-    return [label(b"absent", (route.gate or route.name).encode(), form) for form in {id, fold(id)}]
+    family, folded = (route.gate or route.name).encode(), fold(id)
+    found = [label(b"absent", family, id)]
+    return found if folded == id else [*found, label(b"absent", family, folded)]
 
 
 def any_absence(route: Route) -> int:

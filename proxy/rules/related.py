@@ -30,8 +30,10 @@ _IS_ID_PARAMETER = re.compile(rb"(?:.*[_-])?(?:ids?|slug|sku|uuid)(?:\[\])?|.*[a
 
 def of_objects(identifiers: Iterable[bytes]) -> list[int]:
     """What a write or purge names to end the entries that hold these objects."""
-    spellings = set(map(bytes.lower, identifiers))
-    spellings.update([spelling(text) or b"0" for text in spellings])
+    spellings = set()
+    for text in identifiers:
+        spellings.add(text := text.lower())
+        spellings.add(spelling(text) or b"0")
     return [ANY_OBJECT, *rule_labels(_OBJECT, spellings)]
 
 

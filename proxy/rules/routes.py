@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import chain
 from typing import Any
 
 from proxy.config.gates import GateSettings
@@ -40,6 +39,8 @@ _RULES_REVISION = 2
 
 # Routes that treat headers alike share one memo.
 _keyer = lru_cache(maxsize=256)(Keyer)
+
+_NO_ROUTES: dict["Route", None] = {}
 
 
 class Route:
@@ -210,10 +211,10 @@ class Router:
         self.has_personal_entries = self.has_partitions or bool(verifying)
         self.write_targets: dict[tuple[bytes, bytes], Any] = {}
         """What `write_targets.py` remembers."""
-        self._creatable: dict[bytes | None, list[Route]] = {}
+        self._creatable: dict[bytes | None, dict[Route, None]] = {}
         for route in self.routes:
             for word in route.words_of_creations():
-                self._creatable.setdefault(word, []).append(route)
+                self._creatable.setdefault(word, {})[route] = None
         self.gated = [route for route in self.routes if isinstance(route.settings.gate, GateSettings)]
 
     def batch_route(self, path: bytes) -> Route | None:
@@ -221,8 +222,12 @@ class Router:
 
     def creatable(self, readings: list[list[bytes]]) -> Collection[Route]:
         """The routes whose items a write might create, and a few more. Others cost it nothing."""
-        words = [None, *map(bytes.lower, chain.from_iterable(readings))]
-        return dict.fromkeys(chain.from_iterable(filter(None, map(self._creatable.get, words))))
+        found = self._creatable.get(None, _NO_ROUTES)
+        for segments in readings:
+            for segment in segments:
+                if routes := self._creatable.get(segment.lower()):
+                    found = found | routes
+        return found
 
     def covering(self, route: Route) -> Route | None:
         """An earlier route that takes every path of this one."""
@@ -232,7 +237,7 @@ class Router:
     def with_items(self, readings: list[tuple[Route, list[bytes]]]) -> list[tuple[Route, list[bytes]]]:
         """Adds the item that each reading is about: `/products/7` for `/products/7.json`."""
         items = [route.pattern.without_affixes(found) for route, found in readings if route.pattern.affixes]
-        return readings + [(self.find(item), item) for item in items]
+        return readings + [(self.find(item), item) for item in items] if items else readings
 
     def readings(self, path: bytes) -> list[tuple[Route, list[bytes]]]:
         """Each way in which an origin may read the path, the one with the earlier route first."""

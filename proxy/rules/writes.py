@@ -36,18 +36,15 @@ class Effects(Struct):
 
     def exists(self, route: Route, id: bytes) -> None:
         """Teaches the gate an id and drops its cached 404s."""
+        if (route.gate, id) in self.ids:
+            return
         self.labels.update(labels.absences(route, id))
         if route.gate:
             self.ids.add((route.gate, id))
 
     def change(self, now: float) -> Change:
         return Change(
-            now,
-            tuple(self.labels),
-            lag=self.lag,
-            ids=tuple(self.ids),
-            unsure=tuple(self.unsure),
-            deferred=self.deferred,
+            now, tuple(self.labels), False, self.lag, tuple(self.ids), tuple(self.unsure), self.deferred
         )
 
 
@@ -56,7 +53,7 @@ class Write:
 
     def __init__(self, router: Router, read: Read) -> None:
         self._router, self._read, self._request = router, read, (request := read.request)
-        self._user = request.identity if isinstance(request.identity, Identity) else None
+        self._user = request.identity if type(request.identity) is Identity else None
         self._target = write_target(router, request.method, request.target)
 
     def effects(self, status: int | None, headers: Headers, body: bytes | None) -> Effects | None:
@@ -129,7 +126,8 @@ class Write:
         if self._user and self._is_own_path(route, segments):
             effects.labels.update(label for label in ended if rule_of(label) not in _BY_PATH)
         else:
-            effects.labels.update(ended, [written.label])
+            ended.append(written.label)
+            effects.labels.update(ended)
         if route.settings.invalidates:
             effects.labels.update(self._tags(route, segments, id, reply))
         if id is not None and self._request.method != b"DELETE":

@@ -110,7 +110,6 @@ class Auditor:
         request.body = asked.body
         call = self._upstream.call(route, read.target, asked, background=True)
         try:
-            await call.enter()
             response = await self._upstream.ask(route, request, call, always)
         except (OriginError, Shed):
             return None

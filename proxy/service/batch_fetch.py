@@ -51,7 +51,8 @@ class BatchFetcher:
         for fill in fills:
             fill.use(call)
         try:
-            await call.enter()
+            if not call.try_enter():
+                await call.wait()
             for fill in fills:
                 fill.began = self._index.position
             response = await self._upstream.ask(route, request, call, always, MAX_DECOMPRESSED)

@@ -19,6 +19,10 @@ from proxy.service.upstream import OriginResponse, Upstream, WantsBody
 MAX_READ_BODY = 1 << 20
 _TOO_LARGE = bad_request("body too large", f"On a route, a GET's body may have {MAX_READ_BODY} bytes.", 413)
 
+_LINES = {why: cache_status("fwd=bypass", why) for why in Bypass} | {
+    Bypass.METHOD: cache_status("fwd=method")
+}
+
 
 class _Received:
     """A read's body, taken whole before the limiter gives it a place, which a slow client would hold."""
@@ -59,8 +63,10 @@ class Forwarder:
             response = await self.send(route, request, limited, is_read=is_read)
         except (OriginError, Shed) as error:
             return failure(route, as_failed(error), self._clock(), fallback=is_read)
-        lines = cache_status("fwd=bypass", why) if is_read else cache_status("fwd=method")
-        return response.reply(route, "bypass", lines, bodiless=request.method == b"HEAD").because(why)
+        lines = _LINES[why]
+        reply = response.reply(route, "bypass", lines, request.method == b"HEAD")
+        reply.reason = why
+        return reply
 
     def send(
         self,
@@ -74,30 +80,34 @@ class Forwarder:
     ) -> Awaitable[OriginResponse]:
         """A read ends when its client leaves. Anything else may be a write, and goes on."""
         wait = WITH_CLIENT if is_read else PAST_CLIENT
-        if limited:
+        if not limited:
+            return self._upstream.ask(route, request, None, wants_body, 0, wait, is_write)
+        if isinstance(request.body, bytes):
             return self._send_limited(route, request, wants_body, wait, is_write)
-        return self._upstream.ask(route, request, None, wants_body, 0, wait, is_write)
+        return self._receive_and_send(route, request, request.body, wants_body, wait, is_write)
 
-    async def _send_limited(
+    def _send_limited(
+        self, route: Route, request: Request, wants_body: WantsBody | None, wait: Wait, is_write: bool
+    ) -> Awaitable[OriginResponse]:
+        call = self._upstream.call(route, request.target, request, False)
+        call.wait_for(request.client)
+        return self._upstream.ask(route, request, call, wants_body, 0, wait, is_write)
+
+    async def _receive_and_send(
         self,
         route: Route,
         request: Request,
+        body: Body,
         wants_body: WantsBody | None,
         wait: Wait,
         is_write: bool,
     ) -> OriginResponse:
-        upstream, received, call = self._upstream, None, None
+        request.body = received = _Received(self._upstream.budget, body)
         try:
-            if not isinstance(request.body, bytes):
-                request.body = received = _Received(upstream.budget, request.body)
-            if received is None or await received.take():
-                call = upstream.call(route, request.target, request, False)
-                call.wait_for(request.client)
-                if not call.try_enter():
-                    await call.wait()
-            elif request.method in SAFE_METHODS:  # a POST goes on, as `read_methods` must not make it fail
+            if await received.take():
+                return await self._send_limited(route, request, wants_body, wait, is_write)
+            if request.method in SAFE_METHODS:  # a POST goes on, as `read_methods` must not make it fail
                 raise UploadError(_TOO_LARGE)
-            return await upstream.ask(route, request, call, wants_body, 0, wait, is_write)
+            return await self._upstream.ask(route, request, None, wants_body, 0, wait, is_write)
         finally:
-            if received:
-                upstream.budget.give_back(received.size)
+            self._upstream.budget.give_back(received.size)

@@ -119,7 +119,6 @@ class Identifier:
         call = self._upstream.call(route, target, asker.request, is_fill=False)
         self._first_checks += is_first
         try:
-            await call.enter()
             response = await self._upstream.ask(route, request, call, always)
         except (OriginError, Shed):
             response = None

@@ -67,7 +67,7 @@ class Invalidator:
         finally:
             if done := self._writing.pop(write):
                 done.set_result(None)
-        reply = response.reply(route, "bypass", lines, bodiless=request.method == b"HEAD")
+        reply = response.reply(route, "bypass", lines, request.method == b"HEAD")
         if effects and stream and stream.length is None:
             reply.before_end = partial(self._after_stream, stream, effects)
         return reply

@@ -72,9 +72,9 @@ class Reader:
         entry = self._cache.find(target + profile.selector, profile, now)
         if entry is None:
             return None
-        # A hit needs all five, which are seldom in the CPU's cache. Read together, their waits overlap.
-        refresh_at, expires, _, _, _ = entry.refresh_at, entry.expires, entry.born, entry.head, entry.body
-        if now >= refresh_at or now >= expires or now > self._index.current_until:
+        # A hit needs these too, which are seldom in the CPU's cache. Read together, their waits overlap.
+        _, _, _ = entry.born, entry.head, entry.body
+        if now >= entry.refresh_at or now >= entry.expires or now > self._index.current_until:
             return None
         counts = self._repeatable.get(route := entry.route)
         if counts is None or route.keyer is not profile.keyer or profile.bypass:

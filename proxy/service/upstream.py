@@ -12,7 +12,7 @@ from proxy.origin.client import TIMEOUT, OriginClient, Wait
 from proxy.origin.exchange import CLIENT_LEFT, Exchange, OriginError
 from proxy.origin.guard import NOBODY_WAITS, Call, Guard
 from proxy.origin.limiter import Shed
-from proxy.origin.ticket import ABANDONED, FAILED, NOTHING, OK, TIMED_OUT, Result
+from proxy.origin.ticket import ABANDONED, FAILED, NEW, NOTHING, OK, TIMED_OUT, Result
 from proxy.outcomes import Uncacheable
 from proxy.rules.conditionals import is_unchanged, not_modified, tailor
 from proxy.rules.documents import Verdict, refuses_query, verdict
@@ -49,7 +49,7 @@ class OriginResponse(WholeResponse):
     was_conditional: bool = False
     """The origin saw the client's validators and range."""
 
-    def reply(self, route: Route, outcome: Outcome, lines: bytes, *, bodiless: bool = False) -> Reply:
+    def reply(self, route: Route, outcome: Outcome, lines: bytes, bodiless: bool = False) -> Reply:
         """The response as the origin sent it."""
         head = status_line(self.status, self.reason) + self.fields.lines()
         if b"content-length" not in self.headers and not (self.stream or bodiless) and has_body(self.status):
@@ -105,7 +105,9 @@ class Upstream:
         wait: Wait = TIMEOUT,
         is_write: bool = False,
     ) -> OriginResponse:
-        """Releases `call`, which has been entered. `most` lifts `max_entry`. Raises OriginError or Shed."""
+        """Enters `call` if need be, and releases it. `most` lifts `max_entry`. Raises OriginError or Shed."""
+        if call and call.state is NEW and not call.try_enter():
+            await call.wait()
         began, exchange = self._clock(), None
         try:
             exchange = await self.client.send(route.name, request, wait, is_write)

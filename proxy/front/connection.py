@@ -20,6 +20,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from proxy.clock import Clock
 from proxy.config.schema import LimitSettings
 from proxy.front import limits
+from proxy.front.outbox import Outbox
 from proxy.front.templates import Templates
 from proxy.model import Client, Fields
 from proxy.rules.fields import format_head
@@ -65,6 +66,7 @@ class _Lane(Protocol):
 
 class _Port(Protocol):
     clock: Clock
+    outbox: Outbox
 
     def new_lane(self, connection: "Connection") -> _Lane: ...
     def new_handler(self, connection: "Connection") -> asyncio.Protocol: ...
@@ -94,6 +96,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, port: _Port) -> None:
         self._port, self._clock, self._lane = port, port.clock, port.new_lane(self)
+        self._outbox = port.outbox
         self._handler: asyncio.Protocol | None = None
         self._events: list[Any] = []
         self._headers: dict[bytes, bytes] = {}
@@ -165,6 +168,7 @@ class Connection(asyncio.Protocol):
 
     def eof_received(self) -> bool:
         """Keeps the connection for the answers that are owed. During a relayed one, EOF means gone."""
+        self._outbox.flush()
         if self.owed and self.receiving in (IDLE, HELD, UPGRADED) and self.sending is WHOLE:
             self.receiving = HALF_CLOSED
             self._probe()
@@ -235,6 +239,7 @@ class Connection(asyncio.Protocol):
         self._review_lane()
         if held := self._held:
             self._held = b""
+            self._outbox.flush()  # which shows whether the client is keeping up
             if not self.transport.is_closing():
                 self.transport.resume_reading()
                 self.data_received(held)
@@ -254,6 +259,7 @@ class Connection(asyncio.Protocol):
             self.close()
 
     def send(self, head: bytes, lines: bytes, body: bytes) -> None:
+        self._outbox.flush()
         if self._is_head_begun:
             head, self._is_head_begun = head.removeprefix(_FIRST_BYTE), False
         if len(body) < _LARGE_BODY:
@@ -264,10 +270,12 @@ class Connection(asyncio.Protocol):
             self.large_body = None
 
     def answer(self, head: bytes, lines: bytes, body: bytes) -> None:
-        """Sends all of the response that the lane's request is owed."""
-        if not self.transport.is_closing():
+        """Sends all of a response of the lane's, by the end of this turn of the loop."""
+        if len(body) < _LARGE_BODY and not self._is_head_begun:
+            reply = b"".join((head, lines, b"\r\n", body))
+            self._outbox.put(self.transport, reply, 0.0 if self.owed else self.since)
+        elif not self.transport.is_closing():
             self.send(head, lines, body)
-        self.response_ended(keep_alive=True)
 
     def send_last(self, head: bytes, lines: bytes, body: bytes) -> None:
         self.send(head, lines + CLOSE, body)
@@ -289,6 +297,7 @@ class Connection(asyncio.Protocol):
             await self.paused.wait()
 
     def close(self) -> None:
+        self._outbox.flush()
         self._lane_open, self.must_close = False, True
         self.transport.close()
 
@@ -321,6 +330,7 @@ class Connection(asyncio.Protocol):
 
     def _pass_to_aiohttp(self, data: bytes) -> None:
         """First moves through the states that httptools has noted for these bytes."""
+        self._outbox.flush()
         states = [event for event in self._events if isinstance(event, Receiving)]
         self._events.clear()
         self.owed += states.count(BODY)

@@ -39,7 +39,7 @@ class Lane:
             template.remember(values, profile)
         if profile.is_simple:
             if entry := self._find_again(found[1], profile, now := connection.since):
-                connection.send(entry.head, hit_lines(entry, now), entry.body)
+                connection.answer(entry.head, hit_lines(entry, now), entry.body)
                 return True
         elif not profile.bypass and self._repeat(template.abridged(found), profile):
             return True
@@ -80,7 +80,7 @@ class Lane:
         if entry is None:
             return False
         response = tailor(entry, request, profile) if profile.conditional else entry
-        send = connection.send_last if profile.closes else connection.send
+        send = connection.send_last if profile.closes else connection.answer
         send(response.head, hit_lines(entry, now), response.body)
         return True
 
@@ -96,7 +96,7 @@ class Lane:
             return False
         if reply := responder.service.at_once(plan, connection.since):
             responder.account(connection, request, reply)
-            send = connection.send_last if plan.read.profile.closes else connection.send
+            send = connection.send_last if plan.read.profile.closes else connection.answer
             send(reply.response.head, reply.lines, reply.response.body)
             return True
         # httptools keeps the space after a value. That can only make a hit miss, but no origin may see it.

@@ -14,6 +14,7 @@ from proxy.front.backlog import Backlog
 from proxy.front.connection import ENDLESS, Connection
 from proxy.front.lane import Lane
 from proxy.front.listener import Listener
+from proxy.front.outbox import Outbox
 from proxy.front.respond import Responder
 from proxy.front.templates import Templates
 from proxy.metrics import Metrics
@@ -35,7 +36,7 @@ class Port:
         self.clock, self._metrics = clock, metrics
         self._responder = Responder(service, metrics, clock)
         self.server = Server(self._responder.answer_raw, self._responder.reject)
-        self.templates = Templates()
+        self.templates, self.outbox = Templates(), Outbox()
         self.new_lane = partial(Lane, self._responder, self.templates)
         self.new_handler = partial(Handler, self.server)
         self.connections: set[Connection] = set()

@@ -100,7 +100,7 @@ class Responder:
         self, connection: Connection, request: Request, plan: Plan, raw: RawRequest | None
     ) -> bool:
         """Tells aiohttp whether to go on. Without `raw`, the request is the lane's: whole, and HTTP/1.1."""
-        reply, goes_on, is_handed_over, began = None, False, False, self._clock()
+        reply, goes_on, began = None, False, self._clock()
         request.client = connection.client
         try:
             try:
@@ -118,9 +118,8 @@ class Responder:
             if raw is None and keep_alive and reply.stream is None:
                 response = reply.response
                 body = response.body if has_body(response.status) else b""
-                # The replies of one turn of the loop go out together, which wakes their reader only once.
-                self._loop.call_soon(connection.answer, response.head, reply.lines, body)
-                is_handed_over = True
+                connection.answer(response.head, reply.lines, body)
+                goes_on = True
             else:
                 goes_on = await self._send(connection, request, reply, raw, keep_alive)
         except ConnectionError:
@@ -131,10 +130,9 @@ class Responder:
             self.reject(connection, None if reply else request, error)
         finally:
             del self.answering[connection]
-            if not is_handed_over:
-                if reply and reply.stream:
-                    reply.stream.close()
-                connection.response_ended(goes_on)
+            if reply and reply.stream:
+                reply.stream.close()
+            connection.response_ended(goes_on)
         return goes_on
 
     async def _send(

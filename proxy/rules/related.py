@@ -7,12 +7,14 @@ which can change without holding the written object, are in `lists.py`.
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from proxy.outcomes import EndedBy
 from proxy.rules import lists, objects
 from proxy.rules.documents import WriteReply
 from proxy.rules.item_paths import ItemPath, is_api_root
 from proxy.rules.label_format import rule_label, rule_labels, spelling
+from proxy.rules.memo import Memo
 from proxy.rules.reads import Read
 from proxy.rules.routes import Route
 
@@ -22,6 +24,8 @@ HOLDS_OBJECTS = rule_label(EndedBy.OBJECT, b"\0")
 """Carried by every entry that some object could end. The follower names it when it cannot tell which."""
 
 _ANCESTOR, _BELOW, _OBJECT, _CREATION = EndedBy.ANCESTOR, EndedBy.BELOW, EndedBy.OBJECT, EndedBy.CREATION
+# Entries share these numbers, which saves them memory too.
+_below: Memo[bytes, int] = Memo(partial(rule_label, _BELOW), 1024, lambda prefix: len(prefix) <= 100)
 _SUMMARIES = frozenset(b"count total totals stats statistics summary facets search latest feed".split())
 _QUESTIONS = frozenset(b"search _search query filter find lookup list".split())
 _IS_BULK = re.compile(rb"_?(?:bulk|batch|import)(?:[-_]?(?:update|edit|delete|upsert))?").fullmatch
@@ -46,7 +50,7 @@ def of_entry(read: Read, document: bytes | None, not_found: bool) -> list[int]:
         segments = route.item_path(read.id) or segments
     path = ItemPath(route, segments, read.id)
     names, prefixes, items, depth = path.names, path.prefixes, path.items, len(path.names)
-    found = rule_labels(_BELOW, prefixes[1:depth])
+    found = [_below[prefix] for prefix in prefixes[1:depth]]
     found.append(rule_label(_ANCESTOR, prefixes[depth]))
     if not_found:
         # On a route with an id rule, `creations.py` tells more exactly what a write may have created.

@@ -161,6 +161,12 @@ def test_an_origin_that_becomes_ten_times_slower_for_all_loads_loses_no_request(
     assert run.change(3, latency=0.2).run(10).lost() == 0
 
 
+@pytest.mark.parametrize("moment", [0.9, 1.1, 1.3, 1.5])
+def test_one_pause_of_the_origin_during_a_cold_start_loses_no_request(moment):
+    run = Simulation(Database(latency=0.2, slowdown=unlimited, spread=0.005), Traffic(300, patience=2))
+    assert run.change(moment, latency=0.4).change(moment + 0.2, latency=0.2).run(6).lost() == 0
+
+
 @seeds
 def test_two_milliseconds_more_on_a_quick_origin_are_no_reason_to_hold_calls_back(seed):
     def served(hiccup):

@@ -1,5 +1,7 @@
 """Reads from how calls go whether the origin is in distress, and which endpoints have a part in it."""
 
+from math import inf
+
 from proxy.origin.baseline import level_of
 from proxy.origin.limit import START, AdaptiveLimit
 from proxy.origin.load import Load
@@ -8,6 +10,7 @@ from proxy.origin.ticket import ABANDONED, EXEMPT, FAILED, LONG, OK, TIMED_OUT, 
 _MAX_UNANSWERED = 128
 _POLL_AFTER = 1.6
 _LEARN_EVERY = 0.002
+_BETWEEN_PAUSES = 30.0
 
 
 class DistressWatch:
@@ -21,6 +24,7 @@ class DistressWatch:
         self._limit, self._load = limit, load
         self._spell = self._bad_run = 0
         self._strained_usual = LONG
+        self._bad_since, self._paused_at, self._is_unconfirmed = 0.0, -inf, False
 
     def is_exempt(self, endpoint: Endpoint) -> bool:
         """Long polls are never limited, and nor is an endpoint that goes on as usual amid distress."""
@@ -74,9 +78,11 @@ class DistressWatch:
         too_slow = baseline.overdue * limit.stretch
         if ticket.is_fill and limit.is_binding and not limit.is_distressed:
             too_slow = (1.3 + baseline.spread) * baseline.usual + 0.01  # enough to show that more is no use
+        if ticket.began >= self._bad_since:
+            self._is_unconfirmed = False
         if ticket.state is EXEMPT:
             baseline.learn(level if is_ok else None, now)
-        else:
+        elif not (self._is_unconfirmed and is_ok and latency >= too_slow):  # which must not become usual
             if is_loss:
                 limit.lost_a_call()
             # An endpoint that nearly always fails is broken, whatever the load.
@@ -97,6 +103,8 @@ class DistressWatch:
         ticket.went_badly, endpoint.prompt_until = True, 0.0
         endpoint.bad_run += 1
         self._bad_run += 1
+        if self._bad_run == 1:
+            self._bad_since = now
         run = endpoint.baseline.run * (3 if endpoint.baseline.is_young and not ticket.is_fill else 1)
         if not limit.is_distressed:
             if ticket.is_fill and endpoint.failures < 0.5:
@@ -108,11 +116,24 @@ class DistressWatch:
         if is_run and ticket.began >= limit.since and (load.working + load.stuck > 3 or limit.is_binding):
             if limit.is_distressed:
                 limit.brake(ticket.began, now)
+            elif self._may_be_a_pause(ticket, now):
+                return
             self.alarm(endpoint, now)
+
+    def _may_be_a_pause(self, ticket: Ticket, now: float) -> bool:
+        """One pause of the origin delays all calls in flight, and an alarm would undo the limit's growth.
+
+        So a later call has to confirm the run. Trouble that comes back soon gets no such allowance.
+        """
+        if not self._limit.is_binding or ticket.began >= self._bad_since:
+            return False
+        if now > self._paused_at + _BETWEEN_PAUSES:
+            self._paused_at, self._is_unconfirmed = now, True
+        return self._is_unconfirmed
 
     def alarm(self, endpoint: Endpoint, now: float) -> None:
         if not self._limit.is_distressed:
-            self._spell += 1
+            self._spell, self._is_unconfirmed = self._spell + 1, False
             load = max(endpoint.in_flight, self._load.working + min(self._load.stuck, self._bad_run))
             self._limit.alarm(load, now, is_blind=endpoint.baseline.is_young and load >= _MAX_UNANSWERED)
         endpoint.strained_in, self._strained_usual = self._spell, endpoint.baseline.usual or LONG

@@ -1,6 +1,8 @@
 """The data that passes between the layers."""
 
+import struct
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from operator import le
 from typing import Any, Literal, Protocol
 
@@ -114,13 +116,22 @@ class StorageRules(Struct, frozen=True, gc=False, array_like=True):
         )
 
 
+def pack_labels(labels: Sequence[int]) -> bytes:
+    return _packing(8 * len(labels)).pack(*labels)
+
+
+@lru_cache(maxsize=4096)
+def _packing(size: int) -> struct.Struct:
+    return struct.Struct(f"{size // 8}q")
+
+
 class Entry(Response, gc=False):
     """A stored response. The fields up to `envelope` are also the format in Redis."""
 
     key: bytes
     rules: StorageRules
-    labels: tuple[int, ...]
-    """What an invalidation can name to end it."""
+    packed_labels: bytes
+    """As one object they take a fifth of the memory, and a hit waits for one cache miss and not for each."""
     fetched: float
     """When its fetch began."""
     born: float
@@ -146,6 +157,11 @@ class Entry(Response, gc=False):
     """Remembers `entries.is_public`."""
     ended_by: str | None = None
     """The rule that invalidated it, once a read has found that out."""
+
+    @property
+    def labels(self) -> tuple[int, ...]:
+        """What an invalidation can name to end it."""
+        return _packing(len(self.packed_labels)).unpack(self.packed_labels)
 
     @property
     def useful_until(self) -> float:

@@ -16,7 +16,7 @@ _BODY, _TERMS = bytes(1024), StorageRules(b"", "", ())
 
 def _entry(key: bytes) -> Entry:
     times = dict.fromkeys(("fetched", "born", "refresh_at", "expires", "revalidate_for", "error_for"), 0.0)
-    return Entry(status=200, head=b"", body=_BODY, key=key, rules=_TERMS, labels=(), **times)
+    return Entry(status=200, head=b"", body=_BODY, key=key, rules=_TERMS, packed_labels=b"", **times)
 
 
 def _seawall(trace: list[bytes], capacity: int) -> int:

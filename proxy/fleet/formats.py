@@ -1,6 +1,7 @@
 """How entries and changes are written in Redis, and under which names. Each format has a version."""
 
 import re
+import struct
 from hashlib import blake2b
 from math import isfinite
 from operator import attrgetter
@@ -10,7 +11,7 @@ import msgspec
 from msgspec.structs import astuple
 from xxhash import xxh3_64_digest
 
-from proxy.model import Change, Entry, StorageRules
+from proxy.model import Change, Entry, StorageRules, pack_labels
 from proxy.outcomes import Failed, LeaseEnd, NotStored, Retry, Uncacheable
 from proxy.rules.keys import base_key
 
@@ -74,10 +75,11 @@ def decode_entry(value: bytes) -> tuple[int, int, Entry] | None:
         return None
     try:
         epoch, sequence, wire = _decode_entry(content)
-    except _UNREADABLE:
+        packed = pack_labels(wire.labels)
+    except (*_UNREADABLE, struct.error):
         return None
     entry = Entry(*astuple(wire))
-    entry.rules = StorageRules(*wire.rules)
+    entry.rules, entry.packed_labels = StorageRules(*wire.rules), packed
     return (epoch, sequence, entry) if _is_sound(wire) else None
 
 

@@ -102,7 +102,7 @@ class InvalidationIndex:
         stamp = entry.stamp
         if stamp == self.settled:
             return True
-        if not self._marks.keys().isdisjoint(entry.labels) and self._is_marked(entry.labels, stamp):
+        if not self._marks.keys().isdisjoint(labels := entry.labels) and self._is_marked(labels, stamp):
             return False
         if stamp < self._last_broad and not self._survives_broad_changes(entry, now, strict):
             return False
@@ -144,11 +144,11 @@ class InvalidationIndex:
                 return True
         return False
 
-    def lags_until(self, labels: Iterable[int], replica_lag: float) -> float:
-        """Until when the origin may still give a value that has been invalidated."""
+    def lags_until(self, entry: Entry, replica_lag: float) -> float:
+        """Until when the origin may still give a value for the entry that has been invalidated."""
         if not (replica_lag or self._longest_lag):
             return 0.0
-        lagging = (mark for mark in self._marks_of(labels) if replica_lag or mark.lags_until > mark.at)
+        lagging = (mark for mark in self._marks_of(entry.labels) if replica_lag or mark.lags_until > mark.at)
         return max([self._forgotten_lag, *(max(mark.lags_until, mark.at + replica_lag) for mark in lagging)])
 
     def unsettled_until(self, labels: Iterable[int], replica_lag: float) -> float:

@@ -17,7 +17,7 @@ from proxy.model import Entry
 
 # The entry itself, its numbers, the headers of its bytes objects, and its slots in the table and queues.
 ENTRY_OVERHEAD = 800
-LABEL_SIZE = 44
+_NAME_SIZE = 44
 _PROBATION_SHARE = 0.1
 _LARGE = 64 * 1024
 MAX_USES = 3
@@ -26,7 +26,7 @@ _TRIM_AFTER = 0.04
 
 def weight(entry: Entry) -> int:
     content = len(entry.key) + len(entry.head) + len(entry.body) + len(entry.etag) + len(entry.envelope)
-    return ENTRY_OVERHEAD + content + LABEL_SIZE * (len(entry.labels) + len(entry.vary))
+    return ENTRY_OVERHEAD + content + len(entry.packed_labels) + _NAME_SIZE * len(entry.vary)
 
 
 class _Probation:

@@ -6,7 +6,7 @@ from random import random
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.model import Entry, Fields, Response
+from proxy.model import Entry, Fields, Response, pack_labels
 from proxy.rules import labels
 from proxy.rules.credentials import hands_out_credential
 from proxy.rules.documents import Verdict, is_opaque, plain_body
@@ -89,7 +89,7 @@ def make_entry(
         fetched.body,
         read.select(vary) if vary else read.key,
         route.rules,
-        tuple(found),
+        pack_labels(found),
         began,
         born,
         refresh_at,
@@ -111,8 +111,10 @@ def is_public(entry: Entry) -> bool:
 
 def vary_marker(entry: Entry, vary: tuple[bytes, ...]) -> Entry:
     """What stands under the plain key of a response that varies."""
-    key, path_label = base_key(entry.key), entry.labels[:1]
-    return replace(entry, status=0, head=b"", body=b"", key=key, labels=path_label, envelope=b"", vary=vary)
+    key, path_label = base_key(entry.key), pack_labels(entry.labels[:1])
+    return replace(
+        entry, status=0, head=b"", body=b"", key=key, packed_labels=path_label, envelope=b"", vary=vary
+    )
 
 
 def validators(entry: Entry) -> Fields:

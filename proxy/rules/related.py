@@ -24,7 +24,6 @@ HOLDS_OBJECTS = rule_label(EndedBy.OBJECT, b"\0")
 """Carried by every entry that some object could end. The follower names it when it cannot tell which."""
 
 _ANCESTOR, _BELOW, _OBJECT, _CREATION = EndedBy.ANCESTOR, EndedBy.BELOW, EndedBy.OBJECT, EndedBy.CREATION
-# Entries share these numbers, which saves them memory too.
 _below: Memo[bytes, int] = Memo(partial(rule_label, _BELOW), 1024, lambda prefix: len(prefix) <= 100)
 _SUMMARIES = frozenset(b"count total totals stats statistics summary facets search latest feed".split())
 _QUESTIONS = frozenset(b"search _search query filter find lookup list".split())

@@ -121,7 +121,7 @@ class Cache:
     ) -> tuple[Entry, ...]:
         """What was stored: nothing if the entry has been invalidated since the position `began`."""
         index, entry.stamp = self.index, began
-        lags_until = index.lags_until(entry.labels, route.settings.replica_lag)
+        lags_until = index.lags_until(entry, route.settings.replica_lag)
         if entry.fetched < lags_until:
             entry.end_by(min(lags_until, now + _WHILE_LAGGING))
             entry.refresh_at = entry.expires

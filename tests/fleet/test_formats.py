@@ -7,6 +7,7 @@ import json
 
 import msgspec
 import pytest
+from xxhash import xxh3_64_digest
 
 from proxy.fleet.formats import (
     decode_change,
@@ -18,7 +19,7 @@ from proxy.fleet.formats import (
     entry_name,
 )
 from proxy.gate.store import Manifest
-from proxy.model import Change, Entry, StorageRules
+from proxy.model import Change, Entry, StorageRules, pack_labels
 from proxy.outcomes import Failed, NotStored, Retry, Uncacheable
 from tests.support.fleets import gates_current, get_all, is_gated, stored
 from tests.support.routes import product
@@ -30,7 +31,7 @@ ENTRY = Entry(
     body=b"{}",
     key=b"/products/7 " + bytes(16),
     rules=RULES,
-    labels=(2, 4),
+    packed_labels=pack_labels((2, 4)),
     fetched=1.0,
     born=2.0,
     refresh_at=3.0,
@@ -231,3 +232,8 @@ async def test_a_gate_is_read_in_its_format(fleet, shop, redis_server):
     await gates_current(pod)
     replies = await get_all(pod, [f"/products/{id}" for id in range(1, 14)])
     assert [id for id, reply in enumerate(replies, start=1) if not is_gated(reply)] == [1, 2, 3, 11, 12]
+
+
+def test_an_entry_whose_label_is_out_of_range_is_unreadable():
+    content = ENTRY_BYTES[12:].replace(b"\x92\x02\x04", b"\x92\x02\xcf" + b"\xff" * 8)
+    assert decode_entry(b"SWE1" + xxh3_64_digest(content) + content) is None

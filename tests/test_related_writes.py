@@ -7,10 +7,10 @@ import sys
 
 import brotli
 import pytest
-from backports import zstd
 
 from proxy.local.invalidations import InvalidationIndex
 from proxy.model import Request
+from proxy.rules.documents import zstd
 from proxy.rules.fields import Headers
 from proxy.rules.objects import MAX_OBJECTS
 from proxy.rules.reads import classify

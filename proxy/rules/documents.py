@@ -1,17 +1,22 @@
 """Looks into JSON bodies: for a `result` code, and for ids."""
 
 import re
+import sys
 import zlib
 from codecs import BOM_UTF8
 from typing import Any, Literal
 
 import brotli
 import msgspec
-from backports import zstd
 from msgspec import UNSET, Struct
 
 from proxy.config.routes import ResultSettings
 from proxy.rules.fields import Headers, is_coded
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MAX_DECOMPRESSED = 8 << 20
 _LONGEST_PATH = 200

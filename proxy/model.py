@@ -131,7 +131,7 @@ class Entry(Response, gc=False):
     key: bytes
     rules: StorageRules
     packed_labels: bytes
-    """As one object they take a fifth of the memory, and a hit waits for one cache miss and not for each."""
+    """`labels`, as `pack_labels` gives them. A tuple of them would take five times the memory."""
     fetched: float
     """When its fetch began."""
     born: float

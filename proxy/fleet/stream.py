@@ -94,6 +94,7 @@ class ChangeStream:
         last = 0
         while True:
             began, start = self._clock(), (self.epoch, self.sequence, self._last_record)
+            sent_at = self._loop.time()
             read = ("XRANGE", self._keys[0], f"{self.epoch}-{self.sequence}", "+", "COUNT", _PAGE)
             if encoded:  # the read is not in the script, where each record would cost several times as much
                 append = self._script(scripts.APPEND, self._keys[:1], encoded)
@@ -108,7 +109,7 @@ class ChangeStream:
             if len(records) < _PAGE:
                 if self.sequence < last:  # a Cluster may redirect one of the two commands and not the other
                     raise Unavailable("the change log moved during a write")
-                self._synced_at = self._loop.time()
+                self._synced_at = max(self._synced_at, sent_at)
                 return
 
     async def follow(self) -> None:
@@ -124,7 +125,8 @@ class ChangeStream:
             self._take(records := streams[0][1] if streams else [], began)
             if len(records) < _PAGE:
                 await asyncio.sleep(next_read - self._loop.time())
-                while (left := self._synced_at + _GAP_AFTER_A_SYNC - self._loop.time()) > 0:
+                # uvloop's timers count whole milliseconds, so a shorter sleep would spin.
+                while (left := self._synced_at + _GAP_AFTER_A_SYNC - self._loop.time()) >= _SHORTEST_GAP:
                     await asyncio.sleep(left)
 
     def read_after(self, sequence: int) -> Command:

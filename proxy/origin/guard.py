@@ -125,20 +125,24 @@ class Call(Ticket):
     def try_enter(self) -> bool:
         """After False, the caller has to `wait`. Both raise Shed when the call may not be made."""
         guard = self._guard
-        self._check()
-        may_start = guard.limiter.arrive(self, guard.now())
-        if guard.due == inf:
-            guard.keep_ticking()
+        try:
+            self._check()
+            may_start = guard.limiter.arrive(self, guard.now())
+            if guard.due == inf:
+                guard.keep_ticking()
+        except BaseException:
+            self.release()
+            raise
         return may_start
 
     async def wait(self) -> None:
         try:
             if refusal := await self._turn_ends():
                 raise Shed(refusal)
+            self._check()  # much may have happened during the wait
         except BaseException:
             self.release()
             raise
-        self._check()  # much may have happened during the wait
 
     def wake(self, refusal: str) -> None:
         # The reason is a result and no exception, which would be part of a cycle.
@@ -194,18 +198,14 @@ class Call(Ticket):
     def _check(self) -> None:
         guard, endpoint = self._guard, self.endpoint
         now = self._entered_at = guard.clock()
-        try:
-            if not (self._present or self._goes_on_alone) and self._clients:
-                raise Shed(NOBODY_WAITS)
-            if now < endpoint.held_until:
-                guard.holds.check(endpoint, self._target, self._request, self.has_stale, now)
-            if endpoint.breaker.probe_at is not None and not self._tests_breaker:
-                if not endpoint.breaker.admits(hash(self._target), now, guard.settings.breaker.cooldown):
-                    raise Shed("breaker open")
-                self._tests_breaker = True
-        except Shed:
-            self.release()
-            raise
+        if not (self._present or self._goes_on_alone) and self._clients:
+            raise Shed(NOBODY_WAITS)
+        if now < endpoint.held_until:
+            guard.holds.check(endpoint, self._target, self._request, self.has_stale, now)
+        if endpoint.breaker.probe_at is not None and not self._tests_breaker:
+            if not endpoint.breaker.admits(hash(self._target), now, guard.settings.breaker.cooldown):
+                raise Shed("breaker open")
+            self._tests_breaker = True
 
     def _client_left(self) -> None:
         self._present -= 1

@@ -195,8 +195,7 @@ class Limiter:
             endpoint.busy_since = now
         endpoint.in_flight += 1
         self.ceilings.start(ticket, now)
-        is_polled = endpoint.is_long_polled
-        is_exempt = is_polled or (self.limit.is_distressed and self._distress.is_exempt(endpoint))
+        is_exempt = self._distress.is_exempt(endpoint)
         load.move(ticket, EXEMPT if is_exempt else WORKING)
         ticket.began, ticket.stalls, ticket.is_blind = now, self._stalls, not endpoint.baseline.usual
         ticket.load = load.working + (load.stuck if now >= endpoint.prompt_until else 0)
@@ -204,7 +203,7 @@ class Limiter:
             ticket.pair = endpoint.open_pair = []
         else:
             ticket.pair, endpoint.open_pair = endpoint.open_pair, None
-        if not is_polled:
+        if not (is_exempt and endpoint.is_long_polled):
             self._not_yet_overdue[ticket] = None
 
     def _end(self, ticket: Ticket, result: Result, latency: float, now: float) -> None:

@@ -94,7 +94,7 @@ def of_read(read: Read) -> list[int]:
     if read.profile.partition:
         found += partitions(segments, read.profile.partition)
         found += users.credential_labels(credentials_of(read), all_of_them=False)
-    if read.mark and read.user and read.is_personal:
+    if read.user and read.is_personal:
         found += [read.user.label, users.ANY_USER]
     return found
 

@@ -1,7 +1,7 @@
 """Tags: labels that the configuration or the origin chooses."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, product
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
@@ -15,7 +15,6 @@ from proxy.rules.routes import Route
 
 MAX_TAGS = 256
 
-_TAGGING = frozenset([b"cache-groups", b"surrogate-key", b"cache-tag", b"cache-tags"])
 _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"?|([^\s,;"]+)')
 _ESCAPE = re.compile(rb"\\(.)")
 
@@ -111,17 +110,20 @@ def _strings(value: bytes) -> list[bytes]:
     return [_ESCAPE.sub(rb"\1", quoted) or bare for quoted, bare in _QUOTED.findall(value)]
 
 
+_SPLITTERS: dict[bytes, Callable[[bytes], list[bytes]]] = {
+    b"cache-groups": _strings,
+    b"surrogate-key": lambda value: value.replace(b", ", b" ").split(),
+    b"cache-tag": lambda value: [name.strip() for name in value.split(b",")],
+    # API Platform separates them by commas, and Drupal by spaces.
+    b"cache-tags": lambda value: value.replace(b",", b" ").split(),
+}
+_TAGGING = frozenset(_SPLITTERS)
+
+
 def of_response(headers: Headers) -> list[int]:
     return [] if _TAGGING.isdisjoint(headers) else named(stated(headers))
 
 
 def stated(headers: Headers) -> list[bytes]:
     """The tags that the origin gave a response."""
-    found = _strings(headers[b"cache-groups"]) if b"cache-groups" in headers else []
-    if b"surrogate-key" in headers:
-        found += headers[b"surrogate-key"].replace(b", ", b" ").split()
-    if b"cache-tag" in headers:
-        found += (name.strip() for name in headers[b"cache-tag"].split(b","))
-    if b"cache-tags" in headers:  # API Platform separates them by commas, and Drupal by spaces
-        found += headers[b"cache-tags"].replace(b",", b" ").split()
-    return found
+    return [tag for name, split in _SPLITTERS.items() if name in headers for tag in split(headers[name])]

@@ -30,17 +30,13 @@ class WriteTarget:
     def __init__(self, router: Router, method: bytes, target: bytes) -> None:
         path, _, query = target.partition(b"?")
         readings = router.readings(path)
-        readings += [
-            (route, item)
-            for route, segments in readings
-            if route.id_parameter and (item := route.meant_item(segments))
-        ]
+        readings += [(route, item) for route, segments in readings if (item := route.meant_item(segments))]
         self.query, self.readings = query, router.with_items(readings)
         self.resources: list[Written] = []
         paths = []
         for route, segments in self.readings:
             paths.append(segments)
-            for id in (route.canonical_id and labels.named_ids(route, segments, query)) or labels.NO_ID:
+            for id in labels.named_ids(route, segments, query) or labels.NO_ID:
                 self.resources.append(Written(route, segments, id, query, method))
         self.creators = creators(router, method, paths, query)
         self.is_declared = False

@@ -116,6 +116,7 @@ class Fetcher:
         self.is_signed_in: Callable[[Read], Awaitable[bool]] | None = None
 
     async def fetch(self, fill: Fill) -> Result:
+        """The caller has set `fill.held`, which may be revalidated or stand in for an error."""
         read, stale = fill.read, fill.held
         route, asked, upstream = read.route, read.request, self._upstream
         try:

@@ -63,8 +63,7 @@ class Forwarder:
             response = await self.send(route, request, limited, is_read=is_read)
         except (OriginError, Shed) as error:
             return failure(route, as_failed(error), self._clock(), fallback=is_read)
-        lines = _LINES[why]
-        reply = response.reply(route, "bypass", lines, request.method == b"HEAD")
+        reply = response.reply(route, "bypass", _LINES[why], request.method == b"HEAD")
         reply.reason = why
         return reply
 

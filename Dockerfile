@@ -1,5 +1,5 @@
-# Any base with Python 3.11 to 3.15 and its venv module will do: --build-arg BASE=...
-ARG BASE=python:3.13.9-slim-bookworm
+# Any base with Python 3.14 or later and its venv module will do: --build-arg BASE=...
+ARG BASE=python:3.15.1-slim-trixie
 
 FROM ${BASE} AS build
 WORKDIR /src

@@ -139,7 +139,7 @@ class App:
         log.info("reloaded the configuration")
         return True
 
-    def _load(self) -> tuple[Settings, Router, dict[str, WarmList], "TokenVerifier | None"]:
+    def _load(self) -> tuple[Settings, Router, dict[str, WarmList], TokenVerifier | None]:
         settings, old, identifier = self._files.load(), self.current.settings, self.service.identifier
         if fixed := [name for name in NEED_A_RESTART if attrgetter(name)(settings) != attrgetter(name)(old)]:
             raise ConfigError(f"changing {', '.join(fixed)} needs a restart")
@@ -152,7 +152,7 @@ class App:
         settings: Settings,
         router: Router,
         warm_lists: dict[str, WarmList],
-        verifier: "TokenVerifier | None",
+        verifier: TokenVerifier | None,
     ) -> None:
         identifier, self._warm_lists = self.service.identifier, warm_lists
         if (settings.identity, router.shared_by) != (

@@ -75,11 +75,11 @@ class Request(Struct):
     """None if the proxy makes the request for itself."""
 
     @classmethod
-    def of_fields(cls, method: bytes, target: bytes, fields: Fields, peer: bytes = b"") -> "Request":
+    def of_fields(cls, method: bytes, target: bytes, fields: Fields, peer: bytes = b"") -> Request:
         names, values = zip(*fields, strict=True) if fields else ((), ())
         return cls(method, target, names, values, peer)
 
-    def derived(self, target: bytes, fields: Fields) -> "Request":
+    def derived(self, target: bytes, fields: Fields) -> Request:
         """A GET on behalf of the same client."""
         request = self.of_fields(b"GET", target, fields, self.peer)
         request.identity, request.client = self.identity, self.client
@@ -107,12 +107,12 @@ class StorageRules(Struct, frozen=True, gc=False, array_like=True):
     version: str
     lifetimes: tuple[float, ...]
 
-    def admit(self, stored: "StorageRules") -> bool:
+    def admit(self, stored: StorageRules) -> bool:
         """Whether an entry stored under other rules may be served under these."""
         return stored == self or (
             (stored.fingerprint, stored.version) == (self.fingerprint, self.version)
             and len(stored.lifetimes) == len(self.lifetimes)
-            and all(map(le, stored.lifetimes, self.lifetimes))
+            and all(map(le, stored.lifetimes, self.lifetimes, strict=True))
         )
 
 
@@ -214,7 +214,7 @@ class Change(Struct, frozen=True, omit_defaults=True):
     followed: Coverage | None = None
     """A heartbeat of `seawall follow`."""
 
-    def in_parts(self, size: int) -> list["Change"]:
+    def in_parts(self, size: int) -> list[Change]:
         """The same change as several, each with at most that many labels and ids."""
         if (most := max(len(self.labels), len(self.ids))) <= size:
             return [self]

@@ -3,10 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
-Item = TypeVar("Item")
+from typing import Any
 
 _BATCHES_AT_ONCE = 4
 
@@ -19,7 +16,7 @@ class Tasks:
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.get_running_loop().create_task(work)
         self._running.add(task)
         task.add_done_callback(self._finished)
@@ -50,7 +47,7 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
         return False
 
 
-class Batcher(Generic[Item, T]):
+class Batcher[Item, T]:
     """Gathers one loop turn's submissions into one call of `run`, which gives a result for each."""
 
     def __init__(self, run: Callable[[list[Item]], Awaitable[Sequence[T]]], tasks: Tasks) -> None:

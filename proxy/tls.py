@@ -9,10 +9,8 @@ def client_context(
 ) -> ssl.SSLContext:
     """Checks the server's chain and name, against `ca_file` or else the system's authorities."""
     context = ssl.create_default_context(cafile=ca_file)
-    # Python 3.13 turned the first flag on, which refuses a CA from plain `openssl req -x509` for its lack of
-    # a key usage. It also turned the second on, which lets `ca_file` hold an intermediate authority.
+    # This default would refuse a CA from plain `openssl req -x509`, for its lack of a key usage.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if cert_file:
         context.load_cert_chain(cert_file, key_file)
     return context

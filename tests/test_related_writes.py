@@ -4,13 +4,13 @@ import asyncio
 import gzip
 import json
 import sys
+from compression import zstd
 
 import brotli
 import pytest
 
 from proxy.local.invalidations import InvalidationIndex
 from proxy.model import Request
-from proxy.rules.documents import zstd
 from proxy.rules.fields import Headers
 from proxy.rules.objects import MAX_OBJECTS
 from proxy.rules.reads import classify

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import httptools
 import uvloop
@@ -13,7 +13,6 @@ import uvloop
 from benchmarks.model import BenchmarkError, require
 from benchmarks.rig.lab import HOST
 
-T = TypeVar("T")
 Headers = tuple[str, ...]
 
 
@@ -132,7 +131,7 @@ async def send_all(ports: Sequence[int], requests: Iterable[str], status: int, c
     return statuses[status]
 
 
-def complete(work: Coroutine[Any, Any, T], seconds: float = 120) -> T:
+def complete[T](work: Coroutine[Any, Any, T], seconds: float = 120) -> T:
     try:
         return uvloop.run(asyncio.wait_for(work, seconds))
     except TimeoutError:

@@ -46,7 +46,7 @@ class Cluster:
             ]
         self.ports = [replica.port for replica in self.replicas]
 
-    def ready(self) -> "Cluster":
+    def ready(self) -> Cluster:
         for server in (self.origin, *self.replicas):
             server.ready()
         return self

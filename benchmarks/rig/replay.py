@@ -6,12 +6,11 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from benchmarks.model import require
 from benchmarks.rig.client import Client, Response, clients, request
 
-T = TypeVar("T")
 Send = Callable[..., Awaitable[Any]]
 """Takes a user, a method, a target and maybe a JSON body, and gives the reply's JSON."""
 
@@ -46,7 +45,7 @@ class Tally:
     """On the other replicas, which hear of a write a moment later."""
 
 
-def popular(chance: random.Random, choices: Sequence[T]) -> T:
+def popular[T](chance: random.Random, choices: Sequence[T]) -> T:
     """Zipf's law: the first is the most wanted."""
     return chance.choices(choices, [1 / rank for rank in range(1, len(choices) + 1)])[0]
 

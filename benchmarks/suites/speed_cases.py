@@ -52,7 +52,7 @@ class Case:
     peers: tuple[str, ...] = CACHES
     outcome: str = "memory_hit"
     status: int = 200
-    reference: "Case | None" = None
+    reference: Case | None = None
     """Another case of Seawall's that is run in the same rounds, for a ratio."""
     fill: Load | None = None
     """What fills the cache, when the load itself does not."""

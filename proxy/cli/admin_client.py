@@ -143,7 +143,7 @@ class AdminClient:
             return response
         try:
             detail = printable(json.loads(response.read())["detail"])
-        except (ValueError, TypeError, KeyError):
+        except ValueError, TypeError, KeyError:
             raise click.ClickException(
                 f"{self._address} answered {response.status}; is it Seawall's admin port?"
             ) from None

@@ -13,7 +13,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Plain columns that are never wrapped or shortened, so that grep and awk can read them."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        click.echo("  ".join(map(str.ljust, row, widths, strict=True)).rstrip())
 
 
 def counted(count: int, noun: str) -> str:

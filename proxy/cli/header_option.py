@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
 
 import click
-
-F = TypeVar("F", bound=Callable[..., None])
 
 _HEADER = re.compile(r"\s*([!#$%&'*+.^_`|~0-9A-Za-z-]+)\s*:(.*)")
 
 
-def header_option(help: str) -> Callable[[F], F]:
+def header_option[F: Callable[..., None]](help: str) -> Callable[[F], F]:
     """Passes the command `headers`, a list of names and values."""
     return click.option(
         "-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", callback=_parse, help=help

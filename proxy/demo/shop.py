@@ -5,7 +5,7 @@ import contextlib
 import re
 import signal
 from collections.abc import AsyncIterator, Sequence
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 
 import click
 import msgspec
@@ -24,7 +24,6 @@ _COLUMNS = "id, name, price_cents"
 _DATABASE = web.AppKey("database", Database)
 
 Amount = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
-Body = TypeVar("Body")
 routes = web.RouteTableDef()
 
 
@@ -175,7 +174,7 @@ async def _product(request: web.Request, sql: str, *values: object) -> Row:
     return rows[0]
 
 
-async def _body(request: web.Request, shape: type[Body]) -> Body:
+async def _body[Body](request: web.Request, shape: type[Body]) -> Body:
     try:
         return msgspec.json.decode(await request.read() or b"{}", type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from itertools import batched
 from math import inf
 
 import msgspec
@@ -142,8 +143,8 @@ class RedisEntries(SharedEntries):
     async def hot_entries(self) -> AsyncIterator[Entry]:
         with suppress(Unavailable, msgspec.DecodeError):
             names = msgspec.json.decode(await self._values.read("hot:1") or b"[]", type=list[str])
-            for start in range(0, len(names), _PRELOAD_BATCH):
-                values = await asyncio.gather(*map(self.leases.peek, names[start : start + _PRELOAD_BATCH]))
+            for some in batched(names, _PRELOAD_BATCH, strict=False):
+                values = await asyncio.gather(*map(self.leases.peek, some))
                 for value in filter(None, values):
                     if entry := await self._decode(value):
                         yield entry

@@ -30,7 +30,7 @@ class Wire(asyncio.Protocol):
         self.transport.set_protocol(self)
 
     @classmethod
-    async def open(cls, connection: AbstractConnection) -> "Wire":
+    async def open(cls, connection: AbstractConnection) -> Wire:
         try:
             await connection.connect_check_health(check_health=False)
             if await connection.can_read():  # a server that is full says so as soon as it accepts

@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from aiohttp import web
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError
@@ -17,7 +17,6 @@ MAX_BODY = 1 << 20
 MAX_ITEMS = 10_000
 _BODY_TIMEOUT = 30
 
-B = TypeVar("B", bound=Section)
 Names = Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=MAX_ITEMS)]
 
 
@@ -61,7 +60,7 @@ class Inspect(Section):
     headers: dict[HeaderName, HeaderValue] = Field({}, max_length=MAX_HEADERS)
 
 
-async def read_body(request: web.Request, model: type[B]) -> B:
+async def read_body[B: Section](request: web.Request, model: type[B]) -> B:
     try:
         async with asyncio.timeout(_BODY_TIMEOUT):
             return model.model_validate_json((await request.read()).removeprefix(codecs.BOM_UTF8))

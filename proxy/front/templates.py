@@ -65,7 +65,7 @@ class Template:
         return Request(b"GET", found[1], self.names, found.group(*self._groups)[1:])
 
     def request(self, found: re.Match[bytes], peer: bytes) -> Request:
-        values = map(bytes.removeprefix, found.string.splitlines()[1:], self._starts)
+        values = map(bytes.removeprefix, found.string.splitlines()[1:], self._starts, strict=False)
         return Request(b"GET", found[1], self.names, tuple(values), peer)
 
 

@@ -110,7 +110,7 @@ class ApiList:
 
 async def list_chunks(
     api_list: ApiList, response: aiohttp.ClientResponse, body: AsyncIterator[bytes]
-) -> AsyncGenerator[bytes, None]:
+) -> AsyncGenerator[bytes]:
     """A plain list as it is, and an API's own as the ids in it."""
     opening = b""
     while len(opening) < _OPENING_BYTES and (chunk := await anext(body, b"")):
@@ -136,7 +136,7 @@ async def _after(opening: bytes, rest: AsyncIterator[bytes] | None) -> AsyncIter
             yield chunk
 
 
-async def _unpacked(body: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+async def _unpacked(body: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
     """In small pieces, without gzip or a byte order mark."""
     chunk, is_first = await anext(body, b""), True
     gzip = zlib.decompressobj(_GZIP) if chunk.startswith(b"\x1f") else None
@@ -152,7 +152,7 @@ def _sliced(chunk: bytes) -> Iterator[bytes]:
     return (chunk[start : start + _BYTES_PER_TURN] for start in range(0, len(chunk), _BYTES_PER_TURN))
 
 
-def _inflated(gzip: "zlib._Decompress", chunk: bytes) -> Iterator[bytes]:
+def _inflated(gzip: zlib._Decompress, chunk: bytes) -> Iterator[bytes]:
     try:
         while piece := gzip.decompress(chunk, _BYTES_PER_TURN):
             yield piece

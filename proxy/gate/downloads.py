@@ -87,7 +87,7 @@ def stated_total(response: aiohttp.ClientResponse) -> int:
     return max((int(text) for text in stated if text.isdecimal() and len(text) <= 18), default=0)
 
 
-async def body_chunks(response: aiohttp.ClientResponse, name: str) -> AsyncGenerator[bytes, None]:
+async def body_chunks(response: aiohttp.ClientResponse, name: str) -> AsyncGenerator[bytes]:
     framed = "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
     try:
         chunk = await response.content.read(READ_BYTES)

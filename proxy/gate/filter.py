@@ -71,7 +71,7 @@ class Filter:
         self._bits = bitarray(buffer=self._memory, endian="little")
 
     @classmethod
-    def sized_for(cls, count: int, error_rate: float, *, numeric: bool) -> "Filter":
+    def sized_for(cls, count: int, error_rate: float, *, numeric: bool) -> Filter:
         """An empty filter that keeps to `error_rate` with `count` ids and room to grow."""
         capacity = count + max(math.ceil(count * GROWTH), LEAST_ROOM)
         slices = math.ceil(-math.log2(error_rate))
@@ -87,7 +87,7 @@ class Filter:
         mark = hash((self._serial, id))
         if _PASSED[mark % _PASSED_SLOTS] == mark:
             return True
-        positions = map(operator.add, self._hashes(fingerprint(id)), self._slice_starts)
+        positions = map(operator.add, self._hashes(fingerprint(id)), self._slice_starts, strict=True)
         # Most absent ids fail on the first bits. The others are read at once, so their cache misses overlap.
         if not (all(map(self._bits.__getitem__, islice(positions, 2))) and self._bits[[*positions]].all()):
             return False
@@ -157,7 +157,7 @@ def empty_filter(header: FilterHeader) -> Filter:
         raise FilterError("the filter's header contradicts itself")
     try:
         return Filter(header.capacity, *shape, header.numeric)
-    except (OSError, OverflowError):
+    except OSError, OverflowError:
         raise FilterError(f"there is no memory for a filter of {header.size:,} bytes") from None
 
 

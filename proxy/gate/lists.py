@@ -113,7 +113,7 @@ def _json_events(blocks: Iterable[bytes]) -> Iterator[tuple[str, object]]:
             yield from events
             events.clear()
         parser.close()
-    except (ijson.JSONError, ValueError, ArithmeticError):
+    except ijson.JSONError, ValueError, ArithmeticError:
         items = sum(kind != "end_array" for kind, _ in events) + seen - 1
         raise ListError(f"the JSON array is cut off or damaged near item {max(items, 1)}") from None
 

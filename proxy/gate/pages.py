@@ -50,7 +50,7 @@ class Page:
         """The ids that this much of the page completes. No data is the end."""
         try:
             self._parser.send(data) if data else self._parser.close()
-        except (ijson.JSONError, ValueError, ArithmeticError):
+        except ijson.JSONError, ValueError, ArithmeticError:
             raise ListError("its JSON is cut off or damaged") from None
         self._unparsed = 0 if self._events else self._unparsed + len(data)
         if self._unparsed > _MAX_VALUE_BYTES:

@@ -67,7 +67,7 @@ def _open_regular_file(path: str) -> tuple[BinaryIO, os.stat_result]:
     return file, os.fstat(file.fileno())
 
 
-async def _file_chunks(path: str, file: BinaryIO, opened: os.stat_result) -> AsyncGenerator[bytes, None]:
+async def _file_chunks(path: str, file: BinaryIO, opened: os.stat_result) -> AsyncGenerator[bytes]:
     try:
         while chunk := await asyncio.to_thread(file.read, READ_BYTES):
             yield chunk
@@ -109,5 +109,5 @@ def parse_list_date(last_modified: str) -> float:
     try:
         parsed = parsedate_tz(last_modified)
         return float(mktime_tz(parsed)) if parsed else 0.0  # a list of unknown age is newer than nothing
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return 0.0

@@ -12,7 +12,7 @@ import sys
 import zlib
 from array import array
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, islice
+from itertools import accumulate, batched, chain
 
 import msgspec
 
@@ -52,7 +52,7 @@ class Spool:
             return
         numbers = sorted(map(int, ids))
         self.highest = numbers[-1] if self.highest is None else max(self.highest, numbers[-1])
-        gaps = map(operator.sub, numbers, chain([0], numbers))
+        gaps = map(operator.sub, numbers, chain([0], numbers), strict=False)
         self._batches.append(zlib.compress(b" ".join([b"%d" % gap for gap in gaps]), level=1))
 
     def drain(self) -> Iterator[Sequence[int]]:
@@ -70,7 +70,7 @@ def build(ids: Iterator[bytes], settings: IdRule, error_rate: float) -> Filter:
     parent = os.getppid()
     numeric = settings.type == "int"
     spool = Spool(numeric)
-    while batch := list(islice(ids, _BATCH)):
+    for batch in batched(ids, _BATCH, strict=False):
         _exit_if_orphaned(parent)
         spool.extend(batch)
     built = Filter.sized_for(spool.count, error_rate, numeric=numeric)

@@ -78,7 +78,7 @@ def from_file(data: bytes, algorithm: str | None) -> KeySet:
 def from_json(data: bytes, algorithm: str | None, expected: str = "a JWKS") -> KeySet:
     try:
         document = json.loads(data)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         document = None
     if not isinstance(document, dict):
         raise KeysError(f"is not {expected}")

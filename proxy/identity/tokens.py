@@ -75,7 +75,7 @@ class TokenVerifier:
             claims = _OBJECT.decode(decode_segment(parts[2]))
             registered = msgspec.convert(claims, _Registered)
             signature = decode_segment(parts[3])
-        except (msgspec.DecodeError, ValueError, RecursionError):
+        except msgspec.DecodeError, ValueError, RecursionError:
             return None
         if not signature or base64url_encode(signature) != parts[3].rstrip(b"=") or not header.is_plain():
             return None

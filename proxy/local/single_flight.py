@@ -2,13 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Generic, TypeVar
-
-Job = TypeVar("Job")
-T = TypeVar("T")
 
 
-class SingleFlight(Generic[Job, T]):
+class SingleFlight[Job, T]:
     """The jobs that can be joined, by key. A job that is replaced goes on for its own waiters."""
 
     def __init__(self, run: Callable[[Job], Awaitable[T]], abandoned: T) -> None:

@@ -25,7 +25,7 @@ class _Node:
         self.children: dict[bytes, _Node] = {}
         self.at_top, self.is_end, self.is_varied = at_top, False, False
 
-    def child(self, name: bytes) -> "_Node":
+    def child(self, name: bytes) -> _Node:
         if name in self.children:
             return self.children[name]
         if self.is_varied and not _stays(name):
@@ -34,7 +34,7 @@ class _Node:
             self.children[name] = _Node(MOUNT.fullmatch(name.decode()) is not None)
         return self.children[name]
 
-    def absorb(self, other: "_Node") -> None:
+    def absorb(self, other: _Node) -> None:
         self.is_end |= other.is_end
         self.is_varied |= other.is_varied
         for name, child in other.children.items():

@@ -63,7 +63,7 @@ _NOTHING, _START, _MORE = _Receiving  # faster to read than attributes
 class OriginConnection(asyncio.BufferedProtocol):
     """Carries one exchange at a time. It reads small pieces, as aiohttp holds all that the loop has read."""
 
-    def __init__(self, opened: aiohttp.connector.Connection, idle: "dict[OriginConnection, None]") -> None:
+    def __init__(self, opened: aiohttp.connector.Connection, idle: dict[OriginConnection, None]) -> None:
         assert opened.protocol is not None
         self._opened, self.protocol, self._idle = opened, opened.protocol, idle
         self._loop, self._lane = asyncio.get_running_loop(), ResponseLane()
@@ -84,7 +84,7 @@ class OriginConnection(asyncio.BufferedProtocol):
         if not self.protocol.is_connected():
             self._receiving = _MORE
 
-    def send(self, data: bytes, is_head: bool) -> "asyncio.Future[Whole | None]":
+    def send(self, data: bytes, is_head: bool) -> asyncio.Future[Whole | None]:
         """Gives the response if the lane takes it. If not, `next_response` has it, or the failure."""
         self._is_head, self.has_sent = is_head, False
         taken = self._taken = self._loop.create_future()

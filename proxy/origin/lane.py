@@ -60,7 +60,7 @@ class ResponseLane:
         size = self._size + len(data)
         try:
             self._parse(data)
-        except (HttpParserError, HttpParserUpgrade):
+        except HttpParserError, HttpParserUpgrade:
             return self.give_up()
         first, head_size = pieces[0], head.end()
         if events[-1] is not _ENDED:

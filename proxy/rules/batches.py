@@ -126,7 +126,7 @@ def split(
         [(path, array)] = arrays.items()
         items = [bytes(item) for item in _array(array)]
         envelope = _hollow(document, (), path, len(items), {*batch.constant, result_field})
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise Unsplittable("it is not JSON") from None
     by_id = {}
     for item in items:

@@ -77,7 +77,7 @@ def _parses_as_query(text: str, name: str) -> bool:
 
     try:
         document = graphql.parse(text, no_location=True, max_tokens=_MAX_TOKENS)
-    except (graphql.GraphQLError, RecursionError):
+    except graphql.GraphQLError, RecursionError:
         return False
     operation = graphql.get_operation_ast(document, name or None)
     return operation is not None and operation.operation is graphql.OperationType.QUERY

@@ -1,9 +1,9 @@
 """Looks into JSON bodies: for a `result` code, and for ids."""
 
 import re
-import sys
 import zlib
 from codecs import BOM_UTF8
+from compression import zstd
 from typing import Any, Literal
 
 import brotli
@@ -12,11 +12,6 @@ from msgspec import UNSET, Struct
 
 from proxy.config.routes import ResultSettings
 from proxy.rules.fields import Headers, is_coded
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 MAX_DECOMPRESSED = 8 << 20
 _LONGEST_PATH = 200
@@ -40,7 +35,7 @@ def plain_body(headers: Headers, body: bytes, most: int = MAX_DECOMPRESSED) -> b
             return bytes(plain) if unpacker.is_finished() else None
         inflater = zstd.ZstdDecompressor() if coding == b"zstd" else zlib.decompressobj(zlib.MAX_WBITS | 32)
         plain = inflater.decompress(body, most)
-    except (zlib.error, brotli.error, zstd.ZstdError):
+    except zlib.error, brotli.error, zstd.ZstdError:
         return None
     return plain if inflater.eof and not inflater.unused_data else None
 
@@ -54,7 +49,7 @@ def is_opaque(headers: Headers) -> bool:
 def is_json(document: bytes) -> bool:
     try:
         msgspec.json.decode(document, type=msgspec.Raw)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return True
 
@@ -63,7 +58,7 @@ def parse(document: bytes | None) -> Any:
     """None for what is not JSON."""
     try:
         return _decode((document or b"").removeprefix(BOM_UTF8))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -36,7 +36,7 @@ _FRAMING = frozenset(b"transfer-encoding upgrade expect proxy-connection sec-web
 class Profile(Struct, frozen=True):
     """All that the cache needs to know of one set of headers."""
 
-    keyer: "Keyer"
+    keyer: Keyer
     selector: bytes
     """The end of the key: a space, and a digest of `keyed`."""
     keyed: tuple[tuple[bytes, bytes], ...]

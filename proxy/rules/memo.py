@@ -1,13 +1,9 @@
 """Remembers the results of a function whose arguments recur, in bounded memory."""
 
 from collections.abc import Callable
-from typing import TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
-class Memo(dict[K, V]):
+class Memo[K, V](dict[K, V]):
     """`memo[key]` is `compute(key)`. Unlike `lru_cache` it can turn away a key that a client made large."""
 
     def __init__(

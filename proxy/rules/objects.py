@@ -76,7 +76,7 @@ def outline(document: bytes | None, id_fields: frozenset[str]) -> Outline:
             _add_array(found, document.removeprefix(BOM_UTF8), is_list=True)
         else:
             _add_object(found, document.removeprefix(BOM_UTF8), id_fields, 1)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass  # JSON Lines, say. Its identifiers are known all the same.
     return found
 

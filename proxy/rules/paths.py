@@ -3,12 +3,10 @@
 import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 from urllib.parse import unquote_to_bytes
 
 from proxy.config.paths import PARAMETER
-
-T = TypeVar("T")
 
 # Origins differ on these bytes and on these segments.
 _DOUBTFUL_BYTES = b"%;\\"
@@ -135,7 +133,7 @@ class _Node:
         self.rank = _NO_PATTERN
         """The first pattern that ends here."""
 
-    def add(self, pattern: Pattern, rank: int) -> "_Node":
+    def add(self, pattern: Pattern, rank: int) -> _Node:
         """Gives the node at which the pattern's segments end."""
         node = self
         for index, literal in enumerate(pattern.literals):
@@ -170,29 +168,29 @@ class _Table(Protocol):
     def get(self, segment: bytes, otherwise: Any, /) -> Any: ...
 
 
-class _State(Generic[T]):
+class _State[T]:
     __slots__ = ("by_literal", "by_plain", "otherwise", "value")
 
     by_literal: _Table
     by_plain: _Table
     """The same, but with None for the doubtful segments."""
-    otherwise: "_State[T] | None"
+    otherwise: _State[T] | None
     value: T
 
 
-class _TrieTable(Generic[T]):
+class _TrieTable[T]:
     """Answers in place of a state's table by looking in the trie. Tables need no test for it that way."""
 
     __slots__ = ("_matcher", "_nodes", "_refused")
 
-    def __init__(self, matcher: "Matcher[T]", nodes: frozenset[_Node], refused: tuple[bytes, ...]) -> None:
+    def __init__(self, matcher: Matcher[T], nodes: frozenset[_Node], refused: tuple[bytes, ...]) -> None:
         self._matcher, self._nodes, self._refused = matcher, nodes, refused
 
     def get(self, segment: bytes, otherwise: object, /) -> _State[T] | None:
         return None if segment in self._refused else self._matcher._state(_step(self._nodes, segment))
 
 
-class Matcher(Generic[T]):
+class Matcher[T]:
     """Finds the first matching pattern in one step per segment, however many patterns there are.
 
     It is the subset construction: a state stands for the nodes of the trie that some segments lead to, and

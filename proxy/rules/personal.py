@@ -22,7 +22,7 @@ class Personal(Struct, frozen=True):
     _forwarded: tuple[int, ...]
 
     @classmethod
-    def among(cls, places: Places) -> "Personal":
+    def among(cls, places: Places) -> Personal:
         lists = [at for name in places.keys() - {b"user-agent", b"forwarded"} for at in places[name]]
         return cls(places, picker(lists), picker(places.get(b"user-agent", ())), places.get(b"forwarded", ()))
 

@@ -40,7 +40,7 @@ _RULES_REVISION = 2
 # Routes that treat headers alike share one memo.
 _keyer = lru_cache(maxsize=256)(Keyer)
 
-_NO_ROUTES: dict["Route", None] = {}
+_NO_ROUTES: dict[Route, None] = {}
 
 
 class Route:

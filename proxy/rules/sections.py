@@ -45,7 +45,7 @@ class Section(Struct, gc=False):
     values: tuple[bytes, ...]
 
     @classmethod
-    def of(cls, fields: Fields) -> "Section":
+    def of(cls, fields: Fields) -> Section:
         names, values = zip(*fields, strict=True) if fields else ((), ())
         return cls(LAYOUTS[names], values)
 
@@ -60,7 +60,7 @@ class Section(Struct, gc=False):
         headers.update(zip(self.layout.lowered, self.values))  # noqa: B905 (`strict` doubles the cost)
         return headers
 
-    def without(self, test: NameTest) -> "Section":
+    def without(self, test: NameTest) -> Section:
         """Itself, if no name passes the test."""
         rest = self.layout.without[test]
         return self if rest is None else Section(rest[0], rest[1](self.values))

@@ -21,7 +21,7 @@ def unverified_claims(credential: bytes) -> dict[str, Any]:
         return {}
     try:
         claims = json.loads(decode_segment(found[2]))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return claims if isinstance(claims, dict) else {}
 
@@ -30,6 +30,6 @@ def expiry(credential: bytes) -> float | None:
     try:
         # As lenient as an origin may be, which includes a number written as text.
         expires = float(unverified_claims(credential)["exp"])
-    except (ValueError, TypeError, KeyError, OverflowError):
+    except ValueError, TypeError, KeyError, OverflowError:
         return None
     return expires if math.isfinite(expires) else None

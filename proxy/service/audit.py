@@ -111,7 +111,7 @@ class Auditor:
         call = self._upstream.call(route, read.target, asked, background=True)
         try:
             response = await self._upstream.ask(route, request, call, always)
-        except (OriginError, Shed):
+        except OriginError, Shed:
             return None
         if response.stream:
             response.stream.close()

@@ -52,7 +52,7 @@ class Fill(Struct):
 
     read: Read
     key: bytes
-    fetch: "Fetch"
+    fetch: Fetch
     background: bool = False
     replaces: Entry | None = None
     alone: bool = False
@@ -73,10 +73,10 @@ class Fill(Struct):
     """What memory had for the read when the fetch was decided on."""
     joined: list[Client | None] | None = None
     """Those who wait for it besides the read that caused it, until it has a call."""
-    leader: "Fill | None" = None
+    leader: Fill | None = None
     """The fill under way whose result this one took."""
 
-    def join(self, other: "Fill") -> None:
+    def join(self, other: Fill) -> None:
         client = None if other.background else other.read.request.client
         self.background &= other.background
         if self.call is None:

@@ -55,7 +55,7 @@ class Identifier:
         self._first_checks = 0
         self._started, self._warned = clock(), set[str]()
 
-    def new_verifier(self, settings: IdentitySettings | None) -> "TokenVerifier | None":
+    def new_verifier(self, settings: IdentitySettings | None) -> TokenVerifier | None:
         """Raises ConfigError for a key that cannot be used."""
         if settings is None or settings.jwt is None:
             return None
@@ -120,7 +120,7 @@ class Identifier:
         self._first_checks += is_first
         try:
             response = await self._upstream.ask(route, request, call, always)
-        except (OriginError, Shed):
+        except OriginError, Shed:
             response = None
         finally:
             self._first_checks -= is_first

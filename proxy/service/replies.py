@@ -39,7 +39,7 @@ class Reply(Struct):
     reason: Reason | None = None
     """Why a read needed the origin. A write has none."""
 
-    def because(self, reason: Reason | None) -> "Reply":
+    def because(self, reason: Reason | None) -> Reply:
         self.reason = reason
         return self
 

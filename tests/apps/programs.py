@@ -15,12 +15,12 @@ from tests.support.wire import Message
 
 HERE = Path(__file__).parent
 PYTHON_PACKAGES = (
-    *("django==5.2.20", "djangorestframework==3.18.3", "gunicorn==27.0.1", "httpx==0.28.1"),
-    *("fastapi==0.163.2", "itsdangerous==2.2.0", "uvicorn==0.54.0", "websockets==17.4"),
+    *("django==6.1.4", "djangorestframework==3.18.4", "gunicorn==27.0.1", "httpx==0.29.0"),
+    *("fastapi==0.171.0", "itsdangerous==2.2.0", "uvicorn==0.59.1", "websockets==17.4"),
 )
 NPM_PACKAGES = (
     *("express@5.3.0", "compression@1.8.2", "cookie-session@2.1.1", "cors@2.8.6"),
-    *("ws@8.23.0", "playwright-core@1.65.2"),
+    *("ws@8.23.4", "playwright-core@1.66.1"),
 )
 
 
@@ -29,11 +29,12 @@ def _python():
         run(sys.executable, "-m", "venv", directory)
         run(directory / "bin/pip", "install", *PYTHON_PACKAGES)
 
-    return cached(f"shops-{zlib.crc32(' '.join(PYTHON_PACKAGES).encode()):x}", install) / "bin/python"
+    packages = zlib.crc32(" ".join(PYTHON_PACKAGES).encode())
+    return cached(f"shops-{sys.implementation.cache_tag}-{packages:x}", install) / "bin/python"
 
 
 def _node():
-    return "env", f"NODE_PATH={npm_packages(*NPM_PACKAGES)}", installed("node", "Node.js 20 or later")
+    return "env", f"NODE_PATH={npm_packages(*NPM_PACKAGES)}", installed("node", "Node.js 26")
 
 
 @contextmanager
@@ -80,9 +81,7 @@ def json_server(directory):
     (directory / "db.json").write_text('{"users": [], "posts": [], "comments": []}')
     port, program = free_port(), npm_packages("json-server@0.17.4") / "json-server/lib/cli/bin.js"
     flags = ("--quiet", "--host", "127.0.0.1", "--port", str(port))
-    return _listening(
-        port, installed("node", "Node.js 20 or later"), program, *flags, "db.json", cwd=directory
-    )
+    return _listening(port, installed("node", "Node.js 26"), program, *flags, "db.json", cwd=directory)
 
 
 def proxy(origin, *flags):

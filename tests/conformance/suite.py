@@ -31,14 +31,14 @@ def npm_packages(*packages):
     """The node_modules that holds them, outside the tree."""
 
     def install(directory):
-        npm = installed("npm", "Node.js 20 or later, with npm")
+        npm = installed("npm", "Node.js 26, with npm")
         run(npm, "install", "--prefix", directory, "--ignore-scripts", "--no-audit", "--no-fund", *packages)
 
     return cached("+".join(packages), install) / "node_modules"
 
 
 async def run_suite():
-    node = installed("node", "Node.js 20 or later")
+    node = installed("node", "Node.js 26")
     home = npm_packages("http-cache-tests@0.4.5") / "http-cache-tests"
     settings = os.environ | {
         "npm_config_protocol": "http",

@@ -71,7 +71,7 @@ class Pod(ExitStack):
         own = {f"{host}:{port}": local for port, local in self.ports.items() for host in ("127.0.0.1", "")}
         self._rewrites = {address: f"127.0.0.1:{port}" for address, port in {**own, **services}.items()}
 
-    def start(self) -> "Pod":
+    def start(self) -> Pod:
         """Returns when the pod is ready. Each container waits for the last one's startup probe."""
         self._mount_volumes()
         for container in containers(self._spec):

@@ -1,4 +1,4 @@
-"""Builds the Dockerfile with buildah on a debootstrap base, and runs it as the manifests do. Needs root."""
+"""Builds the Dockerfile with buildah on Debian and conda-forge's Python, and runs it as the manifests do."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import pytest
 from tests.deploy.manifests import EXAMPLE, pod_spec, sidecar
 from tests.deploy.pods import environment_of
 from tests.deploy.processes import answers, fetch, free_port, run, serving, wait_until
-from tests.deploy.tools import cached, installed
+from tests.deploy.tools import cached, installed, tool
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -31,13 +31,7 @@ exec chroot --userspec="$user" --groups= "$root" env -i "$@"
 
 def bootstrap(directory: Path) -> None:
     debootstrap = installed("debootstrap", "Debian's debootstrap")
-    run(
-        debootstrap,
-        "--variant=minbase",
-        "--include=python3,python3-venv,ca-certificates",
-        "bookworm",
-        directory,
-    )
+    run(debootstrap, "--variant=minbase", "--include=ca-certificates", "bookworm", directory)
 
 
 @pytest.fixture
@@ -55,6 +49,7 @@ def image(tmp_path):
     try:
         base = buildah("from", "scratch")
         buildah("add", base, cached("bookworm", bootstrap), "/")
+        buildah("add", base, tool("python3").parents[1], "/usr/local")  # Debian 12's own is too old
         buildah("commit", "--rm", base, "base")
         # pip in the build trusts what this host trusts, for networks that reach PyPI through a mirror.
         trust = f"--volume={ssl.get_default_verify_paths().cafile}:/etc/ssl/certs/ca-certificates.crt:ro"

@@ -19,6 +19,7 @@ _CONDA_FORGE = {
     "helm": "kubernetes-helm=4.2.0",
     "kube-apiserver": "kubernetes-server=1.34.3",
     "kubectl": "kubernetes-client=1.34.3",
+    "python3": "python=3.15",
 }
 
 

@@ -118,7 +118,7 @@ async def test_nodes_that_announce_addresses_are_checked_against_the_tls_name(po
 
 
 async def test_an_authority_from_plain_openssl_is_accepted(pods, tmp_path):
-    """Python 3.13's defaults refuse it, as it states no key usage."""
+    """Python's defaults refuse it, as it states no key usage."""
     key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
     for options in (
         "-subj /CN=authority -keyout ca.key -out ca.pem",

@@ -21,7 +21,6 @@ def released(fleet, tmp_path, monkeypatch):
     archive = subprocess.run(command, capture_output=True, check=False)
     assert archive.returncode == 0, f"this test needs a clone with the commit {RELEASE}: {archive.stderr}"
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extraction_filter = getattr(tarfile, "data_filter", None)
         files.extractall(tmp_path / "release")
 
     async def start(*routes):

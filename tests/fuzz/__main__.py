@@ -13,7 +13,7 @@ from tests.deploy.processes import ROOT, run
 from tests.deploy.tools import CACHE, cached
 from tests.fuzz import TARGETS
 
-ATHERIS = "atheris==3.0.0"
+ATHERIS = "atheris==3.1.0"
 
 
 def install_atheris(directory: Path) -> None:
@@ -51,6 +51,8 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.targets) - set(TARGETS):
         parser.error(f"no such target: {', '.join(unknown)}")
+    if sys.version_info[:2] != (3, 14):
+        parser.error(f"{ATHERIS} has no build for this Python; use Python 3.14")
     atheris = cached(f"{ATHERIS.replace('==', '-')}-{sys.implementation.cache_tag}", install_atheris)
     with ThreadPoolExecutor(options.jobs) as pool:
         passed = list(

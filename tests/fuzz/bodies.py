@@ -27,7 +27,7 @@ FINDINGS = [b"mutation" + b" " * 2100 + b"{ b }"]
 def _changes(text):
     try:
         operation = graphql.get_operation_ast(graphql.parse(text))
-    except (graphql.GraphQLError, RecursionError):
+    except graphql.GraphQLError, RecursionError:
         return False
     return operation is not None and operation.operation is not graphql.OperationType.QUERY
 

@@ -82,7 +82,7 @@ class Origin:
         try:
             while await self._exchange(reader, writer):
                 pass
-        except (ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError):
+        except ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError:
             pass
         finally:
             writer.close()

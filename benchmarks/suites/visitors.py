@@ -122,4 +122,5 @@ def tokens() -> list[str]:
         "scope": "openid profile",
         "exp": int(time.time()) + 86400,
     }
-    return [jwt.encode(claims | {"sub": f"user-{number:05}"}, SECRET) for number in range(USERS)]
+    key = jwt.Key.load(SECRET, "HS256")
+    return [jwt.encode(claims | {"sub": f"user-{number:05}"}, key) for number in range(USERS)]

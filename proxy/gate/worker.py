@@ -45,7 +45,7 @@ class Spool:
         self._numeric = numeric
         self._batches: list[bytes] = []
 
-    def extend(self, ids: list[bytes]) -> None:
+    def extend(self, ids: Sequence[bytes]) -> None:
         self.count += len(ids)
         if not self._numeric:
             self._batches.append(array("Q", map(fingerprint, map(fold, ids))).tobytes())

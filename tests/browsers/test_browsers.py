@@ -31,7 +31,7 @@ routes:
 
 @lru_cache(maxsize=1024)
 def tenant_of(token):
-    return jwt.decode(token, pem(), ["RS256"], audience=AUDIENCE)["tenant"]
+    return jwt.decode(token, jwt.Key.load(pem(), "RS256"), audience=AUDIENCE)["tenant"]
 
 
 def catalogue(request):

@@ -48,7 +48,11 @@ class Api:
     def _claims(self, token):
         try:
             claims = jwt.decode(
-                token, SECRET, ["HS256"], {"verify_exp": False, "verify_iat": False}, audience=AUDIENCE
+                token,
+                jwt.Key.load(SECRET, "HS256"),
+                ["HS256"],
+                {"verify_exp": False, "verify_iat": False},
+                audience=AUDIENCE,
             )
         except jwt.PyJWTError:
             return None

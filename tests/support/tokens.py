@@ -43,7 +43,8 @@ def mint(sub="ann", *, now=None, ttl=300, kid="one", algorithm="RS256", key=None
     claims = {"sub": sub, "iss": ISSUER, "aud": AUDIENCE, "iat": now, "exp": int(now) + ttl} | claims
     key = key or (SECRET if algorithm.startswith("HS") else private_key(kid, algorithm))
     payload = json.dumps(_without_none(claims)).encode()
-    return jwt.api_jws.encode(payload, key, algorithm, _without_none({"kid": kid} | (header or {})))
+    bound = (jwt.Key.from_secret if algorithm.startswith("HS") else jwt.Key.load)(key, algorithm)
+    return jwt.api_jws.encode(payload, bound, algorithm, _without_none({"kid": kid} | (header or {})))
 
 
 def jwks(*keys):

@@ -23,9 +23,13 @@ class Record(TypedDict):
 
 
 def machine() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    # A virtual machine's name for its CPU may stand for several generations.
+    cpu = re.search(
+        r"cpu family\s*: (.*)\nmodel\s*: (.*)\nmodel name\s*: (.*)", Path("/proc/cpuinfo").read_text()
+    )
+    name = f"{cpu[3]} (family {cpu[1]}, model {cpu[2]})" if cpu else platform.machine()
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    parts = [f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB"]
+    parts = [f"{name}, {os.cpu_count()} cores, {memory:.0f} GiB"]
     parts += [f"Linux {platform.release().split('-')[0]}", f"Python {platform.python_version()}"]
     for name, program, flag in (
         ("nginx", "nginx", "-v"),

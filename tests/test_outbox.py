@@ -12,17 +12,15 @@ LARGE = "x" * 20_000
 
 
 @pytest.fixture
-async def busy(pods, origin, monkeypatch):
-    """A client, and its connection in the pod, to which all requests seem to arrive together."""
-    monkeypatch.setattr("proxy.front.outbox._APART", 600)
+async def busy(pods, origin):
+    """A client, and its connection in the pod."""
     origin.handler = lambda request: Say(LARGE if request.target == "/large" else request.target)
     pod = await pods(everything())
     for target in ("/hit", "/large"):
         await pod.get(target)
     await until(lambda: not pod.app.port.connections)
     async with await pod.connect() as client:
-        for _ in range(2):
-            await client.request("GET", "/hit")
+        await client.request("GET", "/hit")
         [connection] = pod.app.port.connections
         yield client, connection, pod.app.port.outbox
 
@@ -78,11 +76,3 @@ async def test_only_so_many_replies_wait(busy):
         connection.data_received(HIT)
     assert len(outbox._replies) == 1
     assert [(await client.response()).text for _ in range(MOST_REPLIES + 1)] == ["/hit"] * (MOST_REPLIES + 1)
-
-
-async def test_a_hit_that_arrives_alone_does_not_wait(busy, clock):
-    client, connection, outbox = busy
-    clock.advance(601)
-    connection.data_received(HIT)
-    assert not outbox._replies
-    assert (await client.response()).text == "/hit"

@@ -56,7 +56,8 @@ class ChangeStream:
         """Does nothing, but fails where following the log would."""
         self.epoch = self.sequence = 0
         self.pods = 1
-        self._last_record, self._synced_at = b"", -inf
+        self._last_record = b""
+        self._synced_at = self._follow_from = -inf
 
     async def report(
         self, pod: str, switch: Change, timeout: float | None, *, detect_lost: bool
@@ -109,7 +110,9 @@ class ChangeStream:
             if len(records) < _PAGE:
                 if self.sequence < last:  # a Cluster may redirect one of the two commands and not the other
                     raise Unavailable("the change log moved during a write")
-                self._synced_at = max(self._synced_at, sent_at)
+                if sent_at < self._synced_at + _GAP_AFTER_A_SYNC:
+                    self._follow_from = sent_at + _GAP_AFTER_A_SYNC
+                self._synced_at = sent_at
                 return
 
     async def follow(self) -> None:
@@ -126,7 +129,7 @@ class ChangeStream:
             if len(records) < _PAGE:
                 await asyncio.sleep(next_read - self._loop.time())
                 # uvloop's timers count whole milliseconds, so a shorter sleep would spin.
-                while (left := self._synced_at + _GAP_AFTER_A_SYNC - self._loop.time()) >= _SHORTEST_GAP:
+                while (left := self._follow_from - self._loop.time()) >= _SHORTEST_GAP:
                     await asyncio.sleep(left)
 
     def read_after(self, sequence: int) -> Command:

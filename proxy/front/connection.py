@@ -272,8 +272,7 @@ class Connection(asyncio.Protocol):
     def answer(self, head: bytes, lines: bytes, body: bytes) -> None:
         """Sends all of a response of the lane's, by the end of this turn of the loop."""
         if len(body) < _LARGE_BODY and not self._is_head_begun:
-            reply = b"".join((head, lines, b"\r\n", body))
-            self._outbox.put(self.transport, reply, 0.0 if self.owed else self.since)
+            self._outbox.put(self.transport, b"".join((head, lines, b"\r\n", body)))
         elif not self.transport.is_closing():
             self.send(head, lines, body)
 

@@ -7,8 +7,6 @@ of the write. Back to back, only the first does. Nothing waits for longer than t
 import asyncio
 
 MOST_REPLIES = 64
-_APART = 30e-6
-"""Requests that arrive within this many seconds of each other show that the loop has more to do."""
 
 
 class Outbox:
@@ -17,15 +15,9 @@ class Outbox:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._replies: list[tuple[asyncio.Transport, bytes]] = []
-        self._last_arrival = 0.0
 
-    def put(self, transport: asyncio.Transport, reply: bytes, arrived: float) -> None:
-        """`arrived` is when the request did, or 0 if that was in an earlier turn."""
+    def put(self, transport: asyncio.Transport, reply: bytes) -> None:
         if not self._replies:
-            gap, self._last_arrival = arrived - self._last_arrival, arrived
-            if gap > _APART and not transport.is_closing():
-                transport.write(reply)
-                return
             self._loop.call_soon(self.flush)
         self._replies.append((transport, reply))
         if len(self._replies) == MOST_REPLIES:

@@ -13,6 +13,7 @@ from proxy.rules.fields import Headers
 from proxy.rules.keys import Profile
 from proxy.rules.reads import Read, classify, with_method
 from proxy.rules.routes import Router
+from proxy.rules.sections import LAYOUTS, Section
 from proxy.rules.writes import SAFE_METHODS
 
 
@@ -91,7 +92,7 @@ def plan(router: Router, request: Request, enabled: bool, profile: Profile | Non
     elif request.method in route.read_methods and not read.batch:
         if not isinstance(request.body, bytes | Overflowing):
             return Receive(read)
-        headers, body = Headers(request.fields), request.body
+        headers, body = Section(LAYOUTS[request.names], request.values).headers(), request.body
         if not only_reads(headers, request.target, body):
             return Write(read)
         if isinstance(body, Overflowing) or len(body) > MAX_KEYED_BODY:

@@ -1,7 +1,7 @@
-"""A response's header section, with its names and values apart.
+"""A message's header section, with its names and values apart.
 
-An origin sends the same few lists of names over and over. What follows from such a list is worked out once,
-so a response with twenty headers costs little more than one with three.
+Origins and clients send the same few lists of names over and over. What follows from such a list is worked
+out once, so a message with twenty headers costs little more than one with three.
 """
 
 from collections.abc import Callable

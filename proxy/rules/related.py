@@ -27,6 +27,7 @@ _ANCESTOR, _BELOW, _OBJECT, _CREATION = EndedBy.ANCESTOR, EndedBy.BELOW, EndedBy
 _below: Memo[bytes, int] = Memo(partial(rule_label, _BELOW), 1024, lambda prefix: len(prefix) <= 100)
 _SUMMARIES = frozenset(b"count total totals stats statistics summary facets search latest feed".split())
 _QUESTIONS = frozenset(b"search _search query filter find lookup list".split())
+_IS_FLOAT = re.compile(rb"(-?\d++)(?:\.\d++)?(?:e[-+]?\d++)?").fullmatch
 _IS_BULK = re.compile(rb"_?(?:bulk|batch|import)(?:[-_]?(?:update|edit|delete|upsert))?").fullmatch
 _IS_ID_PARAMETER = re.compile(rb"(?:.*[_-])?(?:ids?|slug|sku|uuid)(?:\[\])?|.*[a-z]Ids?").fullmatch
 
@@ -37,6 +38,8 @@ def of_objects(identifiers: Iterable[bytes]) -> list[int]:
     for text in identifiers:
         spellings.add(text := text.lower())
         spellings.add(spelling(text) or b"0")
+        if not text.isdigit() and (number := _IS_FLOAT(text)):
+            spellings.add(number[1])  # all that the scan of an entry takes of it
     return [ANY_OBJECT, *rule_labels(_OBJECT, spellings)]
 
 

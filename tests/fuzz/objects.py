@@ -21,7 +21,7 @@ WORDS = [
     *b'{ } [ ] " , : / \\ \\\\ null true 1.5 1e9 -0 007 "id": "pk":"" "num_a": s ? & = un \\ud800'.split(),
     *(b"\n", b" ", b"\xff", b"9" * 5000, b"[" * 1500, b'{"a":' * 300),
 ]
-FINDINGS = []
+FINDINGS = [b'posts\n[{"id":1.5},{"id":7.0},{"id":-2E+3}]']
 
 
 def _identifiers(value):
